@@ -1,0 +1,3 @@
+from clickleaf.cli.main import main
+
+main()

@@ -1,0 +1,159 @@
+"""The commands that make, change and describe models."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clickleaf.cli.options import PRESAMPLED, READING, TRAINING, Data, Json, ModelFile, taking
+from clickleaf.cli.printing import print_columns, print_comparison, print_json, print_scores, print_table
+from clickleaf.errors import InputError
+from clickleaf.files import check_output
+
+
+def open_log(data: list[str], options: dict[str, Any]) -> Any:
+    from clickleaf.config import configure
+    from clickleaf.data.log import Log
+
+    since, until = options.pop("since"), options.pop("until")
+    return Log(data, configure(options.pop("config"), **options), since, until)
+
+
+@taking(TRAINING)
+def train(
+    data: Data,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Where to save the model.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the log is read, and stop.")] = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Train a model on an impression log."""
+    if out is None and not dry_run:
+        raise InputError("Say where to save the model, with --out.")
+    log = open_log(data, options)
+    if out:
+        check_output(out, log.files)
+    from clickleaf.model import training
+    from clickleaf.model.description import describe_columns
+
+    schema = training.prepare(log)
+    columns = describe_columns(schema)
+    if dry_run or out is None:
+        return _dry_run(log, schema, columns, json)
+    print_columns(columns, sys.stderr if json else sys.stdout)
+    model = training.fit(log, schema)
+    model.save(out)
+    if json:
+        scores = {"held_out": model.held_out, "baseline": model.held_out_baseline}
+        print_json({"model": str(out), "rows": model.rows, "columns": describe_columns(model.schema)} | scores)
+        return None
+    print(f"\nLearned from {model.rows:,} rows, and saved {out}.")
+    if model.held_out:
+        print_comparison("held out", model.held_out, model.held_out_baseline)
+    return None
+
+
+def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None:
+    import msgspec
+
+    from clickleaf.data.survey import survey
+
+    found = survey(log, schema)
+    if json:
+        return print_json({"columns": columns} | msgspec.structs.asdict(found))
+    print_table(
+        ("column", "taken for", "missing"), ((name, role, found.missing.get(name)) for name, role in columns.items())
+    )
+    print()
+    days = [(day, counts.rows, counts.click_rate) for day, counts in found.days.items()]
+    return print_table(("day", "rows", "click rate"), [*days, ("all", found.rows, found.click_rate)])
+
+
+@taking({"Reading": [*READING["Reading"], PRESAMPLED]})
+def update(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the result. It may be MODEL itself.")],
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Learn from more rows, without growing the trees again."""
+    from clickleaf.data.paths import expand
+    from clickleaf.model.loading import load
+
+    check_output(out, expand(data))
+    loaded = load(model)
+    before = loaded.rows
+    loaded.update(data, **options).save(out)
+    if json:
+        print_json({"model": str(out), "rows": loaded.rows - before, "total_rows": loaded.rows})
+    else:
+        print(f"Learned from {loaded.rows - before:,} more rows, and saved {out}.")
+
+
+def snapshot(model: ModelFile, out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save it.")]) -> None:
+    """Save a smaller copy of a model, which scores the same and cannot learn."""
+    from clickleaf.model.loading import load
+
+    check_output(out, [str(model)])
+    load(model).snapshot().save(out)
+
+
+def inspect(
+    model: ModelFile,
+    config: Annotated[bool, typer.Option("--config", help="Print its config, as TOML for train --config.")] = False,
+    variables: Annotated[
+        bool, typer.Option("--variables", help="List the derived variables and their scores.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Describe a model: its columns, its parts, and which columns matter."""
+    from clickleaf.model.description import describe
+    from clickleaf.model.loading import load_versioned
+
+    loaded, version = load_versioned(model)
+    if config and not json:
+        return print(loaded.config.to_toml(), end="")
+    found = {"version": version} | describe(loaded)
+    if json:
+        return print_json(found)
+    if variables:
+        return print_table(
+            ("variable", "group", "p_value", "kept"), (list(v.values()) for v in found.get("variables", ()))
+        )
+    facts = [
+        (key.replace("_", " "), found[key])
+        for key in ("version", "recipe", "rows", "click_rate", "classes")
+        if key in found
+    ]
+    facts += [("learned from", ", ".join(found["files"]) or None)]
+    facts += [(f"{name} head", _head(head)) for name, head in found.get("heads", {}).items()]
+    facts += [("cross", " * ".join(cross)) for cross in found.get("crosses", ())]
+    facts += [
+        (f"position {slot}", f"{term:+.3f} on the logit") for slot, term in (found.get("positions") or {}).items()
+    ]
+    facts += [
+        (
+            f"{name.replace('_', ' ')} table",
+            "{keys:,} keys in {slots:,} slots, {megabytes:.0f} MB, {evicted:,} evicted".format(**table),
+        )
+        for name, table in found.get("tables", {}).items()
+    ]
+    print_table(None, facts)
+    print()
+    print_columns(found["columns"])
+    if ranked := found.get("importance"):
+        print()
+        print_table(("column", "importance", "historical part"), (list(entry.values()) for entry in ranked))
+    if loaded.held_out:
+        print()
+        print_scores({"held out": loaded.held_out})
+    return None
+
+
+def _head(head: dict[str, Any]) -> str:
+    parts = [f"{head['trees']:,} trees with {head['leaves']:,} leaves"] if head["trees"] else []
+    parts += [f"{weight:.0%} {name}" for name, weight in head["members"].items()]
+    parts += [f"online {head['learner']} at rate {head['rate']:.2g}"] if head["learner"] else []
+    return ", ".join(parts)

@@ -1,0 +1,74 @@
+"""Results as aligned text or as JSON."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from clickleaf.metrics import Comparison, Scores
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    print(msgspec.json.encode(value).decode())
+
+
+def cell(value: Any) -> str:
+    """Users' text is shown with its control characters spelled out."""
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], file: TextIO | None = None) -> None:
+    rows = list(rows)
+    lines = [[cell(value) for value in row] for row in ([header] if header else []) + rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    numeric = [not any(isinstance(value, str) for value in column) for column in zip(*rows, strict=True)]
+    for line in lines if rows else ():
+        padded = (
+            text.rjust(w) if right else text.ljust(w) for text, w, right in zip(line, widths, numeric, strict=True)
+        )
+        print("  ".join(padded).rstrip(), file=file)
+
+
+def print_columns(columns: Mapping[str, str], file: TextIO | None = None) -> None:
+    by_role: dict[str, list[str]] = {}
+    for name, role in columns.items():
+        by_role.setdefault(role, []).append(name)
+    print_table(
+        ("taken for", "columns"), ((role, ", ".join(found)) for role, found in by_role.items()), file or sys.stdout
+    )
+
+
+def print_scores(scores: Mapping[str, "Scores"], title: str = "") -> None:
+    top = sorted(next(iter(scores.values())).top_k_accuracy or ())
+    header = (title, "rows", "log_loss", "ne", *([f"top_{k}_accuracy" for k in top] or ("calibration", "auc")))
+    print_table(
+        header,
+        (
+            (
+                name,
+                s.rows,
+                s.log_loss,
+                s.ne,
+                *([s.top_k_accuracy[k] for k in top] if s.top_k_accuracy else (s.calibration, s.auc)),
+            )
+            for name, s in scores.items()
+        ),
+    )
+
+
+def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None") -> None:
+    print_scores({name: scores} | ({"baseline": baseline.scores} if baseline else {}))
+    if baseline:
+        change = baseline.log_loss_difference
+        verdict = "better" if change.high < 0 else "worse" if change.low > 0 else "no clear difference"
+        print(
+            f"Log loss against the baseline: {change.estimate:+.4f} (95%: {change.low:+.4f} to {change.high:+.4f}), {verdict}."
+        )

@@ -1,0 +1,1 @@
+"""Files, frames and dicts in; batches of NumPy arrays out."""

@@ -1,0 +1,147 @@
+"""The rows that every stage takes: NumPy arrays, one contiguous run per column."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from clickleaf.arrays import F32, F64, I64, U16, U64, Array
+
+Rows = slice | Array
+
+
+def take_ragged(offsets: I64, rows: Rows) -> tuple[I64, Rows]:
+    """The offsets of some rows of a ragged array, and the positions of their entries."""
+    if isinstance(rows, slice):
+        start, stop, _ = rows.indices(len(offsets) - 1)
+        return offsets[start : stop + 1] - offsets[start], slice(offsets[start], offsets[stop])
+    starts = offsets[:-1][rows]
+    lengths = offsets[1:][rows] - starts
+    taken = offsets_of(lengths)
+    return taken, np.repeat(starts - taken[:-1], lengths) + np.arange(taken[-1])
+
+
+def offsets_of(lengths: Array) -> I64:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+class Bags(NamedTuple):
+    """Sets, words and sparse features. Row i owns entries `offsets[i]` to `offsets[i + 1]`."""
+
+    offsets: I64
+    columns: U16
+    keys: U64
+    values: F32
+
+    @classmethod
+    def empty(cls, rows: int) -> "Bags":
+        nothing = np.empty(0, np.uint16), np.empty(0, np.uint64), np.empty(0, np.float32)
+        return cls(np.zeros(rows + 1, np.int64), *nothing)
+
+    def owners(self) -> I64:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def take(self, rows: Rows) -> "Bags":
+        offsets, entries = take_ragged(self.offsets, rows)
+        return Bags(offsets, self.columns[entries], self.keys[entries], self.values[entries])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Bags"]) -> "Bags":
+        offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+        return cls(offsets, *(np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:]))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Bags"]) -> "Bags":
+        """Several columns' bags of the same rows, as one."""
+        if len(parts) == 1:
+            return parts[0]
+        joined = cls.concatenate(parts)
+        order = np.argsort(np.concatenate([part.owners() for part in parts]), kind="stable")
+        offsets = np.sum([part.offsets for part in parts], axis=0)
+        return cls(offsets, joined.columns[order], joined.keys[order], joined.values[order])
+
+
+@dataclass(slots=True)
+class Batch:
+    """Matrices have shape (columns, rows). NaN is a missing number or time."""
+
+    numbers: F64
+    keys: U64
+    bags: Bags
+    time: F64
+    """Seconds since 1970, in UTC."""
+    clicks: F64
+    """Weighted clicks; for a label with many classes, the class's number."""
+    trials: F64
+    serial: I64
+    """The row's place in its log, which decides its fold and whether a sample keeps it."""
+    slot: F64
+    offset: F64
+    """A known term of each row's logit, such as its slot's. It is 0 until the model has read the batch."""
+    history: F32
+    """Counter readings as of the row's time. It has no columns until the model has read the batch."""
+    notes: dict[str, Array] = field(default_factory=dict)
+    """Values that travel with the rows and are no features, such as a baseline's predictions."""
+    kept_negatives: float = 1.0
+    coverage: float = 1.0
+    """The share of real clicks that `clicks` holds."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (*self._columns().values(), *self.bags, *self.notes.values()))
+
+    def _columns(self) -> dict[str, Array]:
+        names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
+        return {name: getattr(self, name) for name in names}
+
+    def true_counts(self) -> tuple[F64, F64]:
+        """Clicks and trials as they were before any sampling or loss of late clicks."""
+        if self.kept_negatives == self.coverage == 1:
+            return self.clicks, self.trials
+        return self.clicks / self.coverage, self.clicks + (self.trials - self.clicks) / self.kept_negatives
+
+    def level_counts(self) -> tuple[F64, F64]:
+        """True counts, as they would have been with no offset: what click-rate tables count."""
+        clicks, trials = self.true_counts()
+        return clicks, trials + (trials - clicks) * np.expm1(self.offset) if self.offset.any() else trials
+
+    def take(self, rows: Rows) -> "Batch":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        columns = {
+            name: np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, -1)
+            for name, array in self._columns().items()
+        }
+        notes = {name: array[rows] for name, array in self.notes.items()}
+        return replace(self, bags=self.bags.take(rows), notes=notes, **columns)  # type: ignore[arg-type]
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        columns = {name: np.concatenate([getattr(p, name) for p in parts], -1) for name in first._columns()}
+        notes = {name: np.concatenate([part.notes[name] for part in parts]) for name in first.notes}
+        bags = Bags.concatenate([part.bags for part in parts])
+        return replace(first, bags=bags, notes=notes, **columns)  # type: ignore[arg-type]
+
+
+def at_least(rows: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join small batches, such as those of many small files."""
+    waiting: list[Batch] = []
+    held = 0
+    for batch in batches:
+        waiting.append(batch)
+        held += len(batch)
+        if held >= rows:
+            yield Batch.concatenate(waiting)
+            waiting, held = [], 0
+    if held:
+        yield Batch.concatenate(waiting)

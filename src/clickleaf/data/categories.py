@@ -1,0 +1,65 @@
+"""Columns as keys: single categories, lists of them, and words."""
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.arrays import U64
+from clickleaf.data.batch import Bags, offsets_of
+from clickleaf.data.chunk import Cells, as_text, fixed_width, is_list, nulls, text_buffers
+from clickleaf.data.hashing import hash_integers, hash_text, key_of
+
+
+def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
+    """One key a value. An id has the same key as an integer, as a float and as text."""
+    out = np.empty(len(array), np.uint64) if out is None else out
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) <= 4 * len(array):
+        levels = np.append(hash_array(array.dictionary, seed), np.uint64(0))
+        levels.take(fixed_width(array.indices, np.int32), out=out, mode="clip")
+    elif pa.types.is_dictionary(array.type):
+        return hash_array(array.dictionary_decode(), seed, out)
+    elif pa.types.is_integer(array.type) and array.type != pa.uint64():
+        hash_integers(seed, np.require(fixed_width(array, np.int64), requirements="W"), out)
+    elif pa.types.is_floating(array.type):
+        values = fixed_width(array, np.float64)
+        whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+        hash_integers(seed, np.where(whole, values, 0).astype(np.int64), out)
+        if not whole.all():
+            out[~whole] = hash_array(as_text(array.filter(~whole)), seed)
+    else:
+        hash_text(seed, *text_buffers(as_text(array)), out)
+        return out
+    if array.null_count:
+        out[nulls(array)] = key_of(seed, "")
+    return out
+
+
+def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
+    if pa.types.is_nested(cells.array.type):
+        cells.require(nulls(cells.array), "is a list, but the model takes one value a row here.")
+        return hash_array(pa.nulls(len(cells)), seed, out)
+    return hash_array(cells.array, seed, out)
+
+
+def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
+    """A list as a set of categories, or text as a set of lower-case words."""
+    import pyarrow.compute as pc
+
+    lists = cells.array
+    if not is_list(lists) and words:
+        spaced = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")
+        lists = pc.split_pattern(pc.utf8_lower(spaced), " ")
+    elif not is_list(lists):  # as a CSV file holds a list: a|b, a,b or ["a", "b"]
+        bare = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"""[\[\]"']""", "")
+        lists = pc.split_pattern_regex(bare, "[|,;]")
+    items = lists.flatten()
+    if pa.types.is_nested(items.type):
+        raise cells.fault(0, "is a list of lists or records. Flatten it, or --ignore the column.")
+    keys = hash_array(items, seed)
+    lengths = np.where(nulls(lists), 0, fixed_width(pc.list_value_length(lists), np.int64))
+    owners = np.repeat(np.arange(len(lists)), lengths)
+    order = np.lexsort((keys, owners))
+    keys = keys[order]
+    kept = keys != key_of(seed, "")
+    kept[1:] &= (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
+    offsets = offsets_of(np.bincount(owners[kept], minlength=len(lists)))
+    return Bags(offsets, np.full(offsets[-1], column, np.uint16), keys[kept], np.ones(offsets[-1], np.float32))

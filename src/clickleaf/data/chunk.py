@@ -1,0 +1,140 @@
+"""What a reader yields: a bounded run of rows as Arrow columns, which knows where each row came from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.arrays import U8, Array
+from clickleaf.data.batch import Bags, offsets_of
+from clickleaf.errors import InputError, shown
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of a chunk."""
+
+    name: str
+    array: pa.Array
+    locate: Callable[[int], str]
+    decimal: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def fault(self, row: int, problem: str) -> InputError:
+        array = self.array.view(pa.binary()) if self.array.type == pa.string() else self.array
+        value = array[int(row)].as_py()
+        what = "an empty value" if value in (None, b"") else shown(value)
+        return InputError(f"{self.locate(int(row))}, column {self.name!r}: {what} {problem}")
+
+    def require(self, valid: Array, problem: str) -> None:
+        if not valid.all():
+            raise self.fault(int(valid.argmin()), problem)
+
+
+@dataclass
+class Chunk:
+    source: str
+    rows: int
+    columns: dict[str, pa.Array]
+    locate: Callable[[int], str]
+    """Names the file and line of a row, for messages. It may be slow."""
+    decimal: str | None = None
+    """The decimal mark of the file's numbers, where it has shown one."""
+    sparse: Bags | None = None
+    """Sparse text's features; `Bags.columns` counts into `namespaces`."""
+    namespaces: list[str] = field(default_factory=list)
+    may_lack_columns: bool = False
+    """An absent column is missing values, as in JSON Lines or Parquet files from before it was added."""
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __post_init__(self) -> None:
+        self._by_folded_name = {fold(name): name for name in self.columns}
+
+    def find(self, spellings: Iterable[str]) -> Cells | None:
+        for spelling in spellings:
+            name = spelling if spelling in self.columns else self._by_folded_name.get(fold(spelling))
+            if name is not None:
+                return Cells(name, self.columns[name], self.locate, self.decimal)
+        return None
+
+
+# Readers yield these, so that threads can do the parsing.
+PendingChunk = Callable[[], Chunk]
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their letter case and surrounding space."""
+    return name.strip().casefold()
+
+
+def plain_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str, pa.Array]:
+    """Contiguous arrays, with each field of a struct as a column `struct.field`."""
+    plain: dict[str, pa.Array] = {}
+    for name, column in columns.items():
+        if isinstance(column, pa.ChunkedArray):
+            column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        if pa.types.is_struct(column.type):
+            children = zip(column.type, column.flatten(), strict=True)
+            plain |= plain_columns({f"{name}.{child.name}": values for child, values in children})
+        else:
+            plain[name.strip()] = column
+    return plain
+
+
+def is_text(array: pa.Array) -> bool:
+    return array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def is_list(array: pa.Array) -> bool:
+    return isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    return array if is_text(array) else array.cast(pa.large_string())
+
+
+def text_array(texts: Sequence[str]) -> pa.Array:
+    """`pa.array` would import pandas."""
+    encoded = [text.encode() for text in texts]
+    buffers = offsets_of(np.array([len(text) for text in encoded], np.int64)), b"".join(encoded)
+    return pa.Array.from_buffers(pa.large_string(), len(texts), [None, *map(pa.py_buffer, buffers)])
+
+
+def text_buffers(array: pa.Array) -> tuple[Array, U8]:
+    """Offsets and bytes of a text array, without a copy. A null is the empty text."""
+    _, offset_buffer, data = array.buffers()
+    if not len(array):
+        return np.frombuffer(bytes(4), np.int32), np.frombuffer(b"", np.uint8)
+    width = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
+    offsets = np.frombuffer(offset_buffer, width)[array.offset : array.offset + len(array) + 1]
+    if array.null_count and np.diff(offsets)[nulls(array)].any():  # Arrow lets a null hide any bytes
+        return text_buffers(array.fill_null(""))
+    text = np.frombuffer(data or b"", np.uint8)
+    offsets.flags.writeable = text.flags.writeable = False  # one signature to compile, not four
+    return offsets, text
+
+
+def nulls(array: pa.Array) -> Array:
+    """Which values are null. Arrow's own `to_numpy` would import pandas."""
+    bitmap = array.buffers()[0]
+    if bitmap is None:
+        return np.full(len(array), array.null_count > 0)
+    valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=array.offset + len(array), bitorder="little")
+    return np.asarray(valid[array.offset :] == 0)
+
+
+def fixed_width(array: pa.Array, dtype: type[np.number]) -> Array:
+    """The values of a numeric array as `dtype`, with anything in place of its nulls."""
+    wanted = pa.from_numpy_dtype(dtype)
+    if array.type != wanted:
+        array = array.cast(wanted, safe=False)
+    return np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset : array.offset + len(array)]
+
+
+def rows_per_chunk(columns: int) -> int:
+    return min(65_536, max(256, 600_000 // max(columns, 1)))

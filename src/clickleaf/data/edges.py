@@ -1,0 +1,143 @@
+"""Edge lists: source, target and optionally weight, from a file, a frame or an array."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf import parallel
+from clickleaf.arrays import F64, I32, I64, Array
+from clickleaf.config import Config
+from clickleaf.data import paths
+from clickleaf.data.categories import read_keys
+from clickleaf.data.chunk import Cells, PendingChunk, as_text, fixed_width, fold
+from clickleaf.data.hashing import key_of, mix
+from clickleaf.data.labels import read_amounts
+from clickleaf.data.log import Log
+from clickleaf.data.readers.blocks import Block, read_blocks
+from clickleaf.data.readers.delimited import Layout, parse_block, split_line
+from clickleaf.errors import InputError
+from clickleaf.jit import kernel
+
+_HEADER_WORD = re.compile(r"(source|src|from|target|dst|dest|destination|to)[ _]?(node)?[ _]?(id)?")
+_SEED = np.uint64(0)
+
+
+def read_edges(edges: Any) -> tuple[pa.Array, I32, I32, F64]:
+    """Nodes, each edge's two ends as indices into them, and weights, which are empty if there are none."""
+    ends: list[pa.Array] = []
+    ids, weights = [], []
+    for chunk in parallel.in_order(lambda parse: parse(), _chunks(edges), None):
+        columns = [Cells(name, array, chunk.locate, chunk.decimal) for name, array in chunk.columns.items()]
+        if len(columns) not in (2, 3):
+            raise InputError(f"{chunk.source} has {len(columns)} columns, not source, target and perhaps weight.")
+        ends += [columns[0].array, columns[1].array]
+        ids.append(columns[:2])
+        weights += [read_amounts(cells, "a weight") for cells in columns[2:]]
+    if not sum(map(len, ends)):
+        raise InputError("The edge list has no edges.")
+    whole = all(pa.types.is_signed_integer(array.type) and not array.null_count for array in ends)
+    keys = np.concatenate([_ids(pair[side], whole) for side in (0, 1) for pair in ids])
+    codes = np.empty(len(keys), np.int32)
+    first = _number_nodes(keys, codes)
+    nodes = pa.chunked_array([a if whole else as_text(a).cast("large_string") for a in ends[::2] + ends[1::2]]).take(
+        first
+    )
+    if not whole:
+        import pyarrow.compute as pc
+
+        nodes = pc.utf8_trim_whitespace(nodes)
+    return (nodes.combine_chunks(), codes[: len(codes) // 2], codes[len(codes) // 2 :], np.concatenate([[], *weights]))
+
+
+def _ids(cells: Cells, whole: bool) -> Array:
+    if whole:
+        return fixed_width(cells.array, np.int64)
+    keys = read_keys(cells, _SEED)
+    cells.require(keys != key_of(_SEED, ""), "is not a node. Correct or remove the row.")
+    return keys.view(np.int64)
+
+
+def _chunks(edges: Any) -> Iterator[PendingChunk]:
+    if isinstance(edges, str | os.PathLike):
+        for file in paths.expand([edges]):
+            if paths.format_of(file, None) == "csv":
+                yield from _text_chunks(file)
+            else:
+                yield from Log(file, Config()).read(file, (), everything=True)
+        return
+    if isinstance(edges, np.ndarray | list):
+        columns = edges.T if isinstance(edges, np.ndarray) else zip(*edges, strict=True)
+        edges = {f"column {number}": values for number, values in enumerate(columns, 1)}
+    yield from Log(edges, Config()).read("", (), everything=True)
+
+
+def _text_chunks(file: str) -> Iterator[PendingChunk]:
+    blocks = map(_without_comments, read_blocks(file, quoted=True))
+    first = next(blocks, None)
+    if first is None or not first.data.strip():
+        return
+    first.check_encoding()
+    lines = [line.decode(errors="ignore") for line in first.data[: 1 << 16].splitlines() if line.strip()][:20]
+    separator = next((mark for mark in "\t;,|" if mark in lines[-1]), " ")
+    names = split_line(lines[0].strip(), separator)
+    if (len(names) > 1 and all(_HEADER_WORD.fullmatch(fold(name)) for name in names[:2])) or _is_header(
+        lines, separator
+    ):
+        first = Block(first.source, first.first_line, first.data.replace(lines[0].encode(), b"", 1))
+    layout = Layout(separator, ["source", "target", "weight", *map(str, range(4, len(names) + 1))][: len(names)])
+    for block in chain([first], blocks):
+        spaced = Block(block.source, block.first_line, _single_spaced(block.data)) if separator == " " else block
+        yield lambda block=spaced: parse_block(block, layout)  # type: ignore[misc]
+
+
+def _is_header(lines: list[str], separator: str) -> bool:
+    """Words above a column of numbers."""
+    rows = [split_line(line.strip(), separator) for line in lines]
+    numeric = [[bool(re.fullmatch(r"[-+.\deE]*\d", cell)) for cell in row] for row in rows]
+    return len(rows) > 1 and not any(numeric[0]) and any(map(all, zip(*numeric[1:], strict=False)))
+
+
+def _without_comments(block: Block) -> Block:
+    if b"#" not in block.data and b"%" not in block.data:
+        return block
+    return Block(block.source, block.first_line, re.sub(rb"(?m)^[#%].*", b"", block.data))
+
+
+def _single_spaced(data: bytes) -> bytes:
+    if not any(gap in data for gap in (b"  ", b"\n ", b" \n", b" \r")) and not data.startswith(b" "):
+        return data
+    return re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", data)
+
+
+@kernel(allocates=True)
+def _number_nodes(ids: I64, codes: I32) -> I64:
+    """Number distinct ids from 0. Returns where each first stands. Small ids index a table directly."""
+    direct = ids.min() >= 0 and ids.max() < 2 * len(ids)
+    size = ids.max() + 1 if direct else 1024
+    numbers, seen, first = (np.full(size, -1, np.int32), np.empty(len(ids), np.int64), np.empty(len(ids), np.int64))
+    count = 0
+    for at in range(len(ids)):
+        if not direct and 2 * count > size:
+            size *= 4
+            numbers = np.full(size, -1, np.int32)
+            for number in range(count):
+                numbers[_slot(numbers, seen, seen[number])] = number
+        slot = ids[at] if direct else _slot(numbers, seen, ids[at])
+        if numbers[slot] < 0:
+            numbers[slot], seen[count], first[count] = count, ids[at], at
+            count += 1
+        codes[at] = numbers[slot]
+    return first[:count].copy()
+
+
+@kernel()
+def _slot(numbers: I32, seen: I64, wanted: int) -> int:
+    slot = np.int64(mix(np.uint64(wanted)) >> np.uint64(1)) & (len(numbers) - 1)
+    while numbers[slot] >= 0 and seen[numbers[slot]] != wanted:
+        slot = (slot + 1) & (len(numbers) - 1)
+    return int(slot)

@@ -1,0 +1,159 @@
+"""Keys: a stable 64-bit hash of a column and a canonical value.
+
+Model files depend on these functions: a change to any of them is a new format version.
+"""
+
+import numpy as np
+
+from clickleaf.arrays import I64, U8, U64, Array
+from clickleaf.intrinsics import load_word
+from clickleaf.jit import kernel
+
+MISSING_WORDS = ("na", "n/a", "#n/a", "#na", "nan", "-nan", "null", "none", "<na>", "nat", "\\n", "?", "-")
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LOWER_CASE = np.uint64(0x2020202020202020)
+_ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE = b"0.-+=@'"
+
+
+def _folded_word(word: str) -> int:
+    return int.from_bytes(word.encode(), "little") | int(_LOWER_CASE)
+
+
+_MISSING = np.array([_folded_word(word) for word in MISSING_WORDS], np.uint64)
+_TRUE, _FALSE = np.uint64(_folded_word("true")), np.uint64(_folded_word("false"))
+
+
+@kernel()
+def mix(value: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser: every input bit reaches every output bit."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@kernel()
+def combine(key: np.uint64, other: np.uint64) -> np.uint64:
+    """The key of an ordered pair. Keys are odd, so that tables can use 0 for an empty slot."""
+    return mix(key * _GOLDEN + other) | np.uint64(1)
+
+
+@kernel()
+def _word(data: U8, start: int, length: int) -> np.uint64:
+    """Up to eight bytes as one number. Reads in one step wherever that stays inside the buffer."""
+    if start + 8 <= len(data):
+        unused = np.uint64(32 - 4 * length)
+        return np.uint64(load_word(data, start) & (~np.uint64(0) >> unused >> unused))
+    word = np.uint64(0)
+    for at in range(length):
+        word |= np.uint64(data[start + at]) << np.uint64(8 * at)
+    return word
+
+
+@kernel()
+def hash_bytes(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
+    state = seed + np.uint64(stop - start)
+    while stop - start > 8:
+        state = combine(state, load_word(data, start))
+        start += 8
+    return combine(state, _word(data, start, stop - start))
+
+
+@kernel()
+def trim(data: U8, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and data[start] <= 32:
+        start += 1
+    while start < stop and data[stop - 1] <= 32:
+        stop -= 1
+    return start, stop
+
+
+@kernel()
+def read_keyword(data: U8, start: int, stop: int) -> float:
+    """NaN for NA and its kin, 1 for true and 0 for false, in any case; -1 for other text."""
+    if stop == start:
+        return np.nan
+    if stop - start > 5:
+        return -1.0
+    word = _word(data, start, stop - start) | _LOWER_CASE
+    missing = False
+    for candidate in _MISSING:
+        missing |= word == candidate
+    return np.nan if missing else 1.0 if word == _TRUE else 0.0 if word == _FALSE else -1.0
+
+
+@kernel()
+def _without_zero_fraction(data: U8, start: int, stop: int) -> int:
+    """Where `7.00` ends once it is `7`. Other text keeps its end."""
+    dot = stop - 1
+    while dot > start and data[dot] == _ZERO:
+        dot -= 1
+    if data[dot] != _DOT or dot == stop - 1 or dot == start:
+        return stop
+    for at in range(start + (data[start] == _MINUS), dot):
+        if not _ZERO <= data[at] <= _ZERO + 9:
+            return stop
+    return dot
+
+
+@kernel()
+def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
+    """The key of a value as text: trimmed, with NA as empty, true as 1 and 7.0 as 7."""
+    start, stop = trim(data, start, stop)
+    keyword = read_keyword(data, start, stop)
+    if np.isnan(keyword):
+        stop = start
+    elif keyword >= 0:
+        return combine(seed + np.uint64(1), np.uint64(_ZERO + keyword))
+    elif data[stop - 1] == _ZERO:
+        stop = _without_zero_fraction(data, start, stop)
+    if stop - start > 1 and data[start] == _APOSTROPHE and data[start + 1] in (_MINUS, _PLUS, _EQUALS, _AT):
+        start += 1  # our CSV writer put it there, to keep a spreadsheet from running the value
+    return hash_bytes(seed, data, start, stop)
+
+
+@kernel()
+def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
+    for row in range(len(out)):
+        out[row] = hash_cell(seed, data, int(offsets[row]), int(offsets[row + 1]))
+
+
+@kernel(allocates=True)
+def hash_integers(seed: np.uint64, values: I64, out: U64) -> None:
+    """The keys that the same integers have as text."""
+    digits = np.zeros(32, np.uint8)
+    ten = np.uint64(10)
+    for row in range(len(out)):
+        rest = np.uint64(abs(values[row]))
+        start = 24
+        while rest or start == 24:
+            start -= 1
+            digits[start] = np.uint64(_ZERO) + rest % ten
+            rest //= ten
+        if values[row] < 0:
+            start -= 1
+            digits[start] = _MINUS
+        out[row] = hash_bytes(seed, digits, start, 24)
+
+
+@kernel()
+def _draw(seed: np.uint64, values: Array, out: Array) -> None:
+    for row in range(len(out)):
+        out[row] = (combine(seed, np.uint64(values[row])) >> np.uint64(11)) * 2.0**-53
+
+
+def uniform(values: Array, purpose: str, seed: int) -> Array:
+    """A number in [0, 1) for each integer: random in effect, yet the same in any batch or order."""
+    out = np.empty(len(values))
+    _draw(seed_of(f"{purpose}{seed}"), values, out)
+    return out
+
+
+def seed_of(column: str) -> np.uint64:
+    return key_of(np.uint64(0), column)
+
+
+def key_of(seed: np.uint64, text: str) -> np.uint64:
+    """The key of text exactly as it stands."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    return np.uint64(hash_bytes(seed, data, 0, len(data)))

@@ -1,0 +1,195 @@
+"""Telling what each column of a log is, from a sample of its rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from clickleaf.config import Config
+from clickleaf.data import labels, paths
+from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, text_buffers
+from clickleaf.data.log import Log
+from clickleaf.data.numbers import try_numbers
+from clickleaf.data.readers.delimited import CRITEO_CATEGORIES
+from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
+from clickleaf.data.times import find_format
+from clickleaf.errors import InputError, listed, suggest
+
+MAX_CLASSES = 100_000
+_FREQUENT_SHARE = 0.02
+OWN_COLUMNS = ("true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version")
+_ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
+# 007 and 12e45678 parse as numbers, but no program writes a number that way.
+_ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
+
+
+def infer_schema(log: Log) -> Schema:
+    config = _with_format_defaults(log)
+    if not config.label:
+        raise InputError("Name the column to predict, with --label.")
+    roles = {
+        "the label": config.label,
+        "the impressions of each row": config.out_of,
+        "the weight": config.weight,
+        "the time": config.time,
+        "the position, learned as a separate term": config.position,
+        "a baseline to compare with": config.baseline,
+    }
+    bare = Schema(config, [])
+    chunks = log.sample([spelling for name in roles.values() if name for spelling in bare.spellings(name)])
+    present = _column_names(chunks, config)
+    by_folded = {fold(name): name for name in present}
+
+    def resolve(name: str) -> str:
+        if name not in present and fold(name) not in by_folded:
+            raise InputError(f"{log.name} has no column {name!r}. {suggest(name, present)}")
+        return name if name in present else by_folded[fold(name)]
+
+    def sample(name: str) -> list[Cells]:
+        found = (chunk.find(bare.spellings(name)) for chunk in chunks)
+        return [cells for cells in found if cells]
+
+    if present:
+        resolve(config.label)
+    if not any(chunks):
+        raise InputError(f"{log.name} has no rows.")
+    unused = {name: "written by clickleaf" for name in present if fold(name) in OWN_COLUMNS}
+    unused |= {resolve(name): "ignored" for name in config.ignore}
+    unused |= {resolve(name): role for role, name in roles.items() if name}
+    stated: dict[str, Kind] = {resolve(name): "category" for name in config.categorical}
+    stated |= {resolve(name): "number" for name in config.numeric}
+    stated |= {resolve(name): "text" for name in config.text}
+    columns = []
+    for name in present:
+        if name in unused:
+            continue
+        if chunks[0].sparse is not None:
+            columns += [Column(name, "sparse")] if name not in chunks[0].columns else []
+        elif any(pa.types.is_temporal(cells.array.type) for cells in sample(name)) and name not in stated:
+            unused[name] = "a time: name it with --time to use it"
+        else:
+            kind = stated.get(name) or _kind(name, sample(name))
+            columns.append(
+                Column(name, kind, levels=_levels(sample(name)[0]) if kind in ("category", "integer") else ())
+            )
+    if chunks[0].sparse is not None:
+        columns.append(Column(OTHER_NAMESPACES, "sparse"))
+    if config.time:
+        config = replace(config, time_format=config.time_format or _time_format(sample(config.time)))
+        columns += [Column(f"{config.time}.{part}", "integer", part) for part in ("hour", "weekday")]
+    if not 0 < len(columns) <= MAX_COLUMNS:
+        raise InputError(f"{log.name} has {len(columns)} feature columns; from 1 to {MAX_COLUMNS} are allowed.")
+    for name in (*config.historical, *config.contextual, *config.allow):
+        resolve(name)
+    schema = Schema(config, columns, unused)
+    if config.many_classes:
+        schema.classes = _classes(log, bare)
+    elif config.positive is not None:
+        schema.negative = _other_label(config.positive, sample(config.label))
+    log.config = config
+    return schema
+
+
+def _with_format_defaults(log: Log) -> Config:
+    config = log.config
+    form = paths.format_of(log.files[0], config.format) if log.files else config.format
+    if form in ("vw", "libsvm", "libffm"):
+        return replace(config, format=form, label="label", weight="weight" if form == "vw" else None)
+    if form == "criteo":
+        stated = {*config.categorical, *config.numeric}
+        hashed = tuple(name for name in CRITEO_CATEGORIES if name not in stated)
+        return replace(config, label=config.label or "label", categorical=config.categorical + hashed)
+    return config
+
+
+def _column_names(chunks: list[Chunk], config: Config) -> list[str]:
+    """In order of appearance, with an alias under the name that it stands for."""
+    canonical = {fold(alias): name for name, aliases in config.aliases.items() for alias in aliases}
+    names: dict[str, str] = {}
+    for chunk in chunks:
+        folded = Counter(map(fold, chunk.columns))
+        for found in (*chunk.columns, *chunk.namespaces):
+            name = canonical.get(fold(found), found)
+            names.setdefault(fold(name) if folded[fold(found)] == 1 else f"={name}", name)
+    return list(dict.fromkeys(names.values()))
+
+
+def _kind(name: str, sample: list[Cells]) -> Kind:
+    if any(is_list(cells.array) for cells in sample):
+        return "set"
+    if _ID_NAME.fullmatch(name) or any(pa.types.is_dictionary(cells.array.type) for cells in sample):
+        return "category"
+    parts = [np.empty(len(cells)) for cells in sample]
+    numbers, words = 0, []
+    for cells, values in zip(sample, parts, strict=True):
+        glance = Cells(name, cells.array[:200], cells.locate, cells.decimal)
+        if len(try_numbers(glance, values[:200])) > 100:
+            return "category"
+        words += [(cells, row) for row in try_numbers(cells, values)]
+        numbers += int(np.isfinite(values).sum())
+    values = np.concatenate(parts)
+    values = values[~np.isnan(values)]
+    if not numbers or any(map(_looks_like_ids, sample)):
+        return "category"
+    if words:
+        if len(words) > max(1, numbers // 50) or numbers < 5:
+            return "category"
+        raise words[0][0].fault(
+            words[0][1],
+            f"is not a number, as nearly all the column's values are. Correct it, or pass --categorical {name}",
+        )
+    if (values != np.floor(values)).any():
+        return "number"
+    return "category" if np.abs(values).max() >= 1e15 else "integer"
+
+
+def _levels(cells: Cells) -> tuple[str, ...]:
+    return labels.frequent_labels(Cells(cells.name, cells.array[:5000], cells.locate), _FREQUENT_SHARE)
+
+
+def _looks_like_ids(cells: Cells) -> bool:
+    if not is_text(cells.array):
+        return False
+    offsets, data = text_buffers(cells.array[:5000])
+    lines = np.insert(data[offsets[0] : offsets[-1]], offsets - offsets[0], ord("\n")).tobytes()
+    return b"." not in lines and _ID_TEXT.search(lines) is not None
+
+
+def _time_format(sample: list[Cells]) -> str | None:
+    return next(filter(None, map(find_format, sample)), None)
+
+
+def _other_label(positive: str, sample: list[Cells]) -> str | None:
+    counts: Counter[str] = Counter()
+    for cells in sample:
+        texts, codes = labels.distinct_labels(cells)
+        counts.update({text.casefold(): int(count) for text, count in zip(texts, np.bincount(codes), strict=True)})
+    wanted = labels.label_keys([positive.casefold()])[0]
+    others = [text for text, _ in counts.most_common() if text and labels.label_keys([text])[0] != wanted]
+    if len(others) > 1 and len(others) == len(counts):
+        raise InputError(f"No label is {positive!r}, which --positive names. {suggest(positive, others)}")
+    return others[0] if others else None
+
+
+def _classes(log: Log, bare: Schema) -> list[str]:
+    """Every class must be known before learning starts, which takes a pass over the labels."""
+    if not all(map(paths.is_replayable, log.files)):
+        raise InputError("A label with many classes takes two passes, so it cannot come from a pipe.")
+    label = bare.config.label or ""
+    found: dict[int, str] = {}
+
+    def distinct(batch: object, chunk: Chunk, rows: object) -> Iterator[tuple[int, str]]:
+        texts = [text for text in labels.distinct_labels(bare.cells(chunk, label))[0] if text]
+        return zip(labels.label_keys(texts).tolist(), texts, strict=True)
+
+    untimed = Log(log.files or log.frame, replace(bare.config, time=None, label_delay=None))
+    for pairs in untimed.map(Schema(untimed.config, []), distinct, labelled=False, also=[label]):
+        found.update(pairs)
+        if len(found) > MAX_CLASSES:
+            raise InputError(f"Column {label!r} has over {MAX_CLASSES:,} classes, which is the limit.")
+    if len(found) < 2:
+        raise InputError(f"Column {label!r} has one class only, {listed(found.values())}: nothing to learn.")
+    return sorted(found.values(), key=lambda text: text.zfill(24) if text.isdigit() else text)

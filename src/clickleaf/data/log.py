@@ -1,0 +1,163 @@
+"""A log: whatever the user passed as data, read as chunks or as batches."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from clickleaf import parallel
+from clickleaf.config import Config
+from clickleaf.data import paths
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Chunk, PendingChunk, fold
+from clickleaf.data.schema import Schema
+from clickleaf.data.times import Moment, read_moment
+from clickleaf.errors import InputError, suggest
+
+Data = Any
+"""Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""
+Result = TypeVar("Result")
+
+_SAMPLE_ROWS = 10_000
+_SAMPLED_FILES = 8
+
+
+class LearnedFile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A file, or a period of one, that a model has learned from."""
+
+    name: str
+    fingerprint: str
+    since: float | None = None
+    until: float | None = None
+    by_update: bool = False
+
+    def overlaps(self, other: "LearnedFile") -> bool:
+        starts = [file.since for file in (self, other) if file.since is not None]
+        ends = [file.until for file in (self, other) if file.until is not None]
+        return self.fingerprint == other.fingerprint and (not starts or not ends or max(starts) < min(ends))
+
+
+class Log:
+    """Rows from `since` up to, and not including, `until`."""
+
+    def __init__(self, data: Data, config: Config, since: Moment | None = None, until: Moment | None = None) -> None:
+        patterns = [data] if isinstance(data, str | os.PathLike) else data
+        on_disk = isinstance(patterns, Sequence) and patterns and isinstance(patterns[0], str | os.PathLike)
+        self.files = paths.expand(patterns) if on_disk else []
+        self.frame = None if on_disk else data
+        self.config = config
+        if (since is not None or until is not None) and not config.time:
+            raise InputError("--since and --until need a model or log with a --time column.")
+        self.since = None if since is None else read_moment(since, "--since", config.timezone)
+        self.until = None if until is None else read_moment(until, "--until", config.timezone)
+        self._begun: dict[str, Iterator[PendingChunk]] = {}
+
+    @property
+    def name(self) -> str:
+        return self.files[0] if len(self.files) == 1 else "The data"
+
+    def identities(self) -> list[LearnedFile]:
+        files = filter(paths.is_replayable, self.files)
+        return [LearnedFile(os.path.basename(f), paths.fingerprint(f), self.since, self.until) for f in files]  # noqa: PTH119
+
+    def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
+        """Readers load on demand: each costs start-up time."""
+        if file in self._begun:
+            return self._begun.pop(file)
+        wanted = None if everything else names
+        form = paths.format_of(file, self.config.format) if file else None
+        if form is None:
+            from clickleaf.data.readers.frames import read_frame
+
+            return read_frame(self.frame, wanted)
+        if form == "parquet":
+            from clickleaf.data.readers.parquet import read_parquet
+
+            return read_parquet(file, wanted)
+        if form == "jsonl":
+            from clickleaf.data.readers.json_lines import read_json_lines
+
+            return read_json_lines(file)
+        if form in ("csv", "criteo"):
+            from clickleaf.data.readers.delimited import read_delimited
+
+            return read_delimited(file, names, form == "criteo", self.config.decimal)
+        from clickleaf.data.readers.sparse_text import read_sparse_text
+
+        return read_sparse_text(file, form)
+
+    def sample(self, names: Collection[str]) -> list[Chunk]:
+        """The first rows of the log and of some later files, from which to tell what its columns are."""
+        files = self.files or [""]
+        step = -(-len(files) // _SAMPLED_FILES)
+        chosen = {*files[::step], files[-1]}
+        if parquet := [file for file in self.files if paths.format_of(file, self.config.format) == "parquet"]:
+            from clickleaf.data.readers.parquet import parquet_columns
+
+            chosen |= set({parquet_columns(file): file for file in parquet}.values())
+        chunks: list[Chunk] = []
+        for file in files:
+            if file in chosen or sum(map(len, chunks)) < _SAMPLE_ROWS:
+                pending = self.read(file, names, everything=True)
+                if (first := next(pending, None)) is not None:
+                    chunks.append(first())
+                    if not paths.is_replayable(file):
+                        self._begun[file] = chain([first], pending)
+        return chunks
+
+    def map(
+        self, schema: Schema, work: Callable[[Batch, Chunk, Any], Result], labelled: bool, also: Collection[str] = ()
+    ) -> Iterator[Result]:
+        """Parse, convert and `work` on threads. `work` also gets the chunk, and which of its rows count."""
+        needed = schema.needed(labelled)
+        extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label)
+        names = {spelling for name in (*needed, *extra) if name for spelling in schema.spellings(name)}
+        pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=False))
+        seen: dict[str, None] = {}
+
+        def convert(parse: PendingChunk) -> tuple[list[str], list[Result]]:
+            chunk = parse()
+            if not chunk.rows:
+                return [], []
+            batch, rows = self._in_period(schema.batch(chunk, labelled))
+            return list(chunk.columns), [work(batch, chunk, rows)] if len(batch) else []
+
+        waiting: list[Result] = []  # one chunk behind, so that a short log fails before it gives anything
+        for columns, results in parallel.in_order(convert, pending, self.config.threads):
+            seen |= dict.fromkeys(columns)
+            yield from waiting
+            waiting = results
+        present = set(map(fold, seen))
+        for name in (*needed, *also) if seen else ():
+            if present.isdisjoint(map(fold, schema.spellings(name))):
+                raise InputError(f"{self.name} has no column {name!r}. {suggest(name, seen)}")
+        yield from waiting
+
+    def _in_period(self, batch: Batch) -> tuple[Batch, Any]:
+        if self.since is None and self.until is None:
+            return batch, slice(None)
+        since, until = (-np.inf if self.since is None else self.since, np.inf if self.until is None else self.until)
+        rows = np.flatnonzero((batch.time >= since) & (batch.time < until))
+        return batch.take(rows), rows
+
+    def batches(
+        self, schema: Schema, notes: dict[str, Callable[[Chunk], Any]] | None = None, first_serial: int = 0
+    ) -> Iterator[Batch]:
+        """Labelled rows in the log's order, numbered. `notes` reads columns that are to travel with them."""
+
+        def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
+            noted = {name: read(chunk)[rows] for name, read in (notes or {}).items()}
+            return replace(batch, notes=noted, kept_negatives=self.config.presampled_negatives)
+
+        serial = first_serial
+        for batch in self.map(schema, annotate, labelled=True, also=list(notes or ())):
+            batch.serial = np.arange(serial, serial + len(batch))
+            serial += len(batch)
+            yield batch
+        if serial == first_serial:
+            period = "" if self.since is None and self.until is None else " between --since and --until"
+            raise InputError(f"{self.name} has no rows{period}.")

@@ -1,0 +1,79 @@
+"""Data already in memory: pandas, Polars and Arrow frames, dicts of columns and lists of dicts."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
+from clickleaf.errors import InputError
+
+
+def read_frame(frame: Any, wanted: Collection[str] | None) -> Iterator[PendingChunk]:
+    columns = frame_columns(frame, wanted)
+    lengths = {len(column) for column in columns.values()}
+    if len(lengths) > 1:
+        raise InputError(f"The data's columns differ in length: {sorted(lengths)}.")
+    rows, step = max(lengths, default=0), rows_per_chunk(len(columns))
+    for start in range(0, max(rows, 1), step):
+        yield partial(_chunk, columns, start, min(step, rows - start))
+
+
+def _chunk(columns: dict[str, Any], start: int, rows: int) -> Chunk:
+    sliced = plain_columns({name: column.slice(start, rows) for name, column in columns.items()})
+    return Chunk("The data", rows, sliced, lambda row: f"Row {start + row} (counting from 0)")
+
+
+def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:
+    if isinstance(frame, Sequence):
+        return columns_of_records(frame)
+    if hasattr(frame, "items"):  # a dict or pandas, whose object columns may mix types
+        named = [(str(name), values) for name, values in frame.items()]
+    elif hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
+        table = pa.table(frame)
+        named = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        raise InputError(
+            f"Cannot read a {type(frame).__name__} as data. Pass paths, a pandas, Polars or Arrow frame, "
+            "or a list of dicts."
+        )
+    if len(dict(named)) < len(named):
+        raise InputError("Two of the data's columns have the same name. Rename one.")
+    stems = {fold(name) for name in wanted or ()} | {fold(name).partition(".")[0] for name in wanted or ()}
+    return {
+        name: to_arrow(values) if wanted is None or fold(name) in stems else pa.nulls(len(values))
+        for name, values in named
+    }
+
+
+def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
+    if not all(isinstance(record, Mapping) for record in records):
+        raise InputError("Each row must be a dict from column name to value.")
+    names = dict.fromkeys(name for record in records for name in record)
+    columns = {}
+    for name in names:
+        values = [record.get(name) for record in records]
+        if any(isinstance(value, Mapping) for value in values):
+            nested = columns_of_records([value or {} for value in values])
+            columns |= {f"{name}.{child}": array for child, array in nested.items()}
+        else:
+            columns[str(name)] = to_arrow(values)
+    return columns
+
+
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    """Values of mixed types become text, which reads as the same numbers and keys."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        if any(_is_list(value) for value in values):
+            lists = [list(map(str, value if _is_list(value) else [value])) for value in values]
+            return pa.array(lists, pa.large_list(pa.large_string()))
+        return pa.array([str(value) for value in values], pa.large_string())
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)

@@ -1,0 +1,65 @@
+"""JSON Lines: one object a line. A key that a row lacks is a missing value."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from clickleaf.data.chunk import Chunk, PendingChunk, fixed_width, is_list, plain_columns
+from clickleaf.data.readers.blocks import Block, read_blocks
+from clickleaf.data.readers.frames import columns_of_records
+from clickleaf.errors import InputError, shown
+
+
+def read_json_lines(path: str) -> Iterator[PendingChunk]:
+    return (partial(_parse, block) for block in read_blocks(path))
+
+
+def _parse(block: Block) -> Chunk:
+    block.check_encoding()
+    columns = _through_arrow(block) or plain_columns(columns_of_records(_records(block)))
+    rows = max(map(len, columns.values()), default=0)
+    return Chunk(block.source, rows, columns, lambda row: block.at(_lines(block)[row][0]), may_lack_columns=True)
+
+
+def _through_arrow(block: Block) -> dict[str, pa.Array] | None:
+    """None where Arrow's typing would fail or change a value: mixed types, long ids, text like a date."""
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
+    try:
+        table = pyarrow.json.read_json(pa.py_buffer(block.data), options)
+        if dated := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:
+            as_text = pyarrow.json.ParseOptions(explicit_schema=pa.schema(dated))
+            table = pyarrow.json.read_json(pa.py_buffer(block.data), options, as_text).select(table.column_names)
+    except pa.ArrowException:
+        return None
+    columns = plain_columns(dict(zip(table.column_names, table.columns, strict=True)))
+    return None if any(map(_altered, columns.values())) else columns
+
+
+def _altered(column: pa.Array) -> bool:
+    if is_list(column):
+        return _altered(column.flatten())
+    if pa.types.is_floating(column.type):
+        return bool((np.abs(fixed_width(column, np.float64)) >= 2**53).any())
+    return bool(pa.types.is_timestamp(column.type))
+
+
+def _lines(block: Block) -> list[tuple[int, bytes]]:
+    return [(number, line) for number, line in enumerate(block.data.splitlines()) if line.strip()]
+
+
+def _records(block: Block) -> list[dict[str, Any]]:
+    decoder = msgspec.json.Decoder(dict[str, Any])
+    records = []
+    for number, line in _lines(block):
+        try:
+            records.append(decoder.decode(line))
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(
+                f"{block.at(number)}: {shown(line)} is not a JSON object ({error}). Write one object a line."
+            ) from None
+    return records

@@ -1,0 +1,153 @@
+"""Vowpal Wabbit, libsvm and libffm text: a label, then `name:value` features in namespaces."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.arrays import F32, F64, I64, U8, U16, U64
+from clickleaf.data.batch import Bags, offsets_of
+from clickleaf.data.chunk import Chunk, PendingChunk
+from clickleaf.data.hashing import hash_bytes
+from clickleaf.data.numbers import scan_number
+from clickleaf.data.readers.blocks import Block, read_blocks
+from clickleaf.errors import InputError, shown
+from clickleaf.jit import kernel
+
+FORMATS = ("vw", "libsvm", "libffm")
+MAX_NAMESPACES = 2048
+_VW, _LIBSVM, _LIBFFM = range(3)
+_NEWLINE, _BAR, _COLON, _HASH, _QUOTE, _DOT, _Q = b"\n|:#'.q"
+_LABEL, _TAG, _LINE = 0, 2, 4  # columns of a row's `marks`: two spans of bytes, and the line's number
+_SHAPES = ("label [weight] [tag]|namespace name[:value] ...", "label index:value ...", "label field:index:value ...")
+
+
+def read_sparse_text(path: str, form: str) -> Iterator[PendingChunk]:
+    return (partial(_parse, block, FORMATS.index(form)) for block in read_blocks(path))
+
+
+def _parse(block: Block, form: int) -> Chunk:
+    block.check_encoding()
+    data = np.frombuffer(block.data, np.uint8)
+    most_rows, most_entries = int(np.count_nonzero(data == _NEWLINE)) + 1, len(data) // 2 + 1
+    offsets, marks = np.zeros(most_rows + 1, np.int64), np.zeros((most_rows, 5), np.int64)
+    weights, spaces = np.ones(most_rows), np.zeros((2 * MAX_NAMESPACES, 4), np.int64)
+    entries = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]
+    rows, fault = _scan(data, form, offsets, marks, weights, spaces, *entries)
+    if fault >= 0:
+        token = block.data[fault : fault + 200].split()[0]
+        line = block.data.count(b"\n", 0, fault)
+        raise InputError(
+            f"{block.at(line)}: cannot read {shown(token)}. A line of {FORMATS[form]} text is "
+            f"`{_SHAPES[form]}`, with finite values, and a file has at most {MAX_NAMESPACES} namespaces."
+        )
+    found = sorted(spaces[spaces[:, 0] != 0, 1:].tolist())
+    columns = {"label": _texts(data, marks[:rows, _LABEL:_TAG])}
+    if form == _VW:
+        columns["weight"] = pa.Array.from_buffers(pa.float64(), rows, [None, pa.py_buffer(weights)])
+        columns["tag"] = _texts(data, marks[:rows, _TAG:_LINE])
+    return Chunk(
+        block.source,
+        rows,
+        columns,
+        lambda row: block.at(marks[row, _LINE]),
+        sparse=Bags(offsets[: rows + 1], *(array[: offsets[rows]].copy() for array in entries)),
+        namespaces=[block.data[start:stop].decode() or "features" for _, start, stop in found],
+    )
+
+
+def _texts(data: U8, spans: I64) -> pa.Array:
+    lengths = spans[:, 1] - spans[:, 0]
+    offsets = offsets_of(lengths)
+    gathered = data[np.repeat(spans[:, 0] - offsets[:-1], lengths) + np.arange(offsets[-1])]
+    return pa.Array.from_buffers(pa.large_string(), len(spans), [None, *map(pa.py_buffer, (offsets, gathered))])
+
+
+@kernel()
+def _token(data: U8, start: int) -> tuple[int, int, int]:
+    """Where the token at `start` ends, and its first and last colons, which are its end if it has none."""
+    stop, first, last = start, -1, -1
+    while stop < len(data):
+        byte = data[np.uint64(stop)]
+        if byte <= 32 or byte == _BAR:
+            break
+        if byte == _COLON:
+            first, last = stop if first < 0 else first, stop
+        stop += 1
+    return stop, stop if first < 0 else first, stop if last < 0 else last
+
+
+@kernel()
+def _value(data: U8, colon: int, stop: int) -> float:
+    return 1.0 if colon == stop else scan_number(data, colon + 1, stop, _DOT)[0]
+
+
+@kernel()
+def _namespace(data: U8, start: int, stop: int, spaces: I64, known: int) -> tuple[np.uint64, int]:
+    """A namespace's seed and number. `spaces` is a hash table with rows of (seed, number, start, stop)."""
+    seed = hash_bytes(np.uint64(0), data, start, stop)
+    slot = np.int64(seed >> np.uint64(8)) % len(spaces)
+    while spaces[slot, 0] != 0 and spaces[slot, 0] != np.int64(seed):
+        slot = (slot + 1) % len(spaces)
+    if spaces[slot, 0] == 0:
+        spaces[slot, 0], spaces[slot, 1], spaces[slot, 2], spaces[slot, 3] = (np.int64(seed), known, start, stop)
+    return seed, spaces[slot, 1]
+
+
+@kernel()
+def _scan(
+    data: U8, form: int, offsets: I64, marks: I64, weights: F64, spaces: I64, columns: U16, keys: U64, values: F32
+) -> tuple[int, int]:
+    """Fill the arrays. Returns the number of rows, and the position of the first bad token or -1."""
+    at, row, line, entries, known = 0, 0, 0, 0, 0
+    while at < len(data):
+        tokens, in_features, scale, seed, column = 0, False, 1.0, np.uint64(0), 0
+        line_start = at
+        while at < len(data) and data[at] != _NEWLINE:
+            if data[at] <= 32:
+                at += 1
+                continue
+            if data[at] == _HASH and (form != _VW or not tokens):
+                while at < len(data) and data[at] != _NEWLINE:
+                    at += 1
+                break
+            line_start = line_start if tokens else at
+            opens_namespace = data[at] == _BAR
+            start = at + opens_namespace
+            stop, first, last = _token(data, start)
+            value = 1.0
+            if opens_namespace:
+                seed, column = _namespace(data, start, first, spaces, known)
+                value = scale = _value(data, first, stop) if form == _VW else np.nan
+                in_features = True
+            elif form == _VW and not in_features:
+                if data[start] == _QUOTE or (tokens and stop < len(data) and data[stop] == _BAR):
+                    marks[row, _TAG], marks[row, _TAG + 1] = start + (data[start] == _QUOTE), stop
+                elif tokens == 0:
+                    marks[row, _LABEL], marks[row, _LABEL + 1] = start, stop
+                else:
+                    value = weights[row] = scan_number(data, start, stop, _DOT)[0] if tokens == 1 else np.nan
+            elif form != _VW and first == stop:
+                marks[row, _LABEL], marks[row, _LABEL + 1] = start, stop
+                value = np.nan if tokens else 1.0
+            elif form == _VW or data[start] != _Q:  # libsvm's qid groups rows, and is no feature
+                if form != _VW:
+                    seed, column = _namespace(data, start, first if form == _LIBFFM else start, spaces, known)
+                    start = first + 1 if form == _LIBFFM else start
+                value = scale * _value(data, last, stop) if (first < last) == (form == _LIBFFM) else np.nan
+                if value != 0 and start <= last:
+                    columns[entries], values[entries] = column, value
+                    keys[entries] = hash_bytes(seed, data, start, last)
+                    entries += 1
+            known = max(known, column + 1) if seed else known
+            if not abs(value) < 3e38 or known > MAX_NAMESPACES:
+                return row, at
+            tokens, at = tokens + 1, stop
+        if tokens and form == _VW and not in_features:
+            return row, line_start
+        if tokens:
+            marks[row, _LINE], offsets[row + 1] = line, entries
+            row += 1
+        line, at = line + 1, at + 1
+    return row, -1

@@ -1,0 +1,190 @@
+"""What each column was taken for, and the conversion of a chunk to a batch that follows from it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.arrays import F64, Array, require
+from clickleaf.config import Config
+from clickleaf.data import labels
+from clickleaf.data.batch import Bags, Batch
+from clickleaf.data.categories import read_bag, read_keys
+from clickleaf.data.chunk import Cells, Chunk, fold
+from clickleaf.data.hashing import hash_integers, seed_of
+from clickleaf.data.numbers import read_numbers
+from clickleaf.data.times import read_times, to_local
+from clickleaf.errors import InputError, suggest
+
+# An integer may be a count or an id, and nothing in a log says which: it is a number and a category at once.
+Kind = Literal["number", "integer", "category", "set", "text", "sparse"]
+
+MAX_COLUMNS = 10_000
+OTHER_NAMESPACES = "(other)"
+_NOT_A_NUMBER = "Correct it, or train with the column under --categorical."
+
+
+class Column(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    clock: Literal["hour", "weekday"] | None = None
+    """Set on the columns that are derived from the time."""
+    levels: tuple[str, ...] = ()
+    """A category's frequent values."""
+
+
+class Schema(msgspec.Struct, dict=True):
+    config: Config
+    columns: list[Column]
+    unused: dict[str, str] = {}
+    """The log's other columns, each with the reason that it is no feature."""
+    negative: str | None = None
+    """The label's other value, where `config.positive` names one."""
+    classes: list[str] = []
+
+    def __post_init__(self) -> None:
+        require(len(self.columns) <= MAX_COLUMNS, "columns")
+
+    @cached_property
+    def number_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.kind in ("number", "integer")]
+
+    @cached_property
+    def key_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.kind in ("category", "integer")]
+
+    @cached_property
+    def bag_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.kind in ("set", "text", "sparse")]
+
+    @cached_property
+    def seeds(self) -> dict[str, np.uint64]:
+        return {column.name: seed_of(fold(column.name)) for column in self.columns}
+
+    @cached_property
+    def _class_lookup(self) -> tuple[Array, Array]:
+        keys = labels.label_keys(self.classes)
+        return np.sort(keys), np.argsort(keys)
+
+    def needed(self, labelled: bool) -> list[str]:
+        """The columns that a log must have."""
+        config = self.config
+        names = [column.name for column in self.columns if not column.clock and column.kind != "sparse"]
+        roles = (config.label, config.out_of, config.time) if labelled else (config.time,)
+        return [name for name in (*names, *filter(None, roles)) if name not in config.optional]
+
+    def key_index(self, name: str, purpose: str) -> int:
+        """A category's row of `Batch.keys`."""
+        names = [column.name for column in self.key_columns]
+        if fold(name) not in map(fold, names):
+            raise InputError(f"{purpose} needs a category column, and {name!r} is none. {suggest(name, names)}")
+        return names.index(name) if name in names else list(map(fold, names)).index(fold(name))
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        return (name, *self.config.aliases.get(name, ()))
+
+    def cells(self, chunk: Chunk, name: str) -> Cells:
+        if (found := chunk.find(self.spellings(name))) is not None:
+            return found
+        if chunk.may_lack_columns or name in self.config.optional:
+            return Cells(name, pa.nulls(chunk.rows, pa.string()), chunk.locate)
+        raise InputError(f"{chunk.source} has no column {name!r}. {suggest(name, chunk.columns)}")
+
+    def baseline_reader(self, name: str | None = None) -> dict[str, Callable[[Chunk], Array]]:
+        """Notes for `Log.batches` that carry another model's predictions: the config's, unless one is named."""
+        column = name or self.config.baseline
+
+        def read(chunk: Chunk) -> F64:
+            cells = self.cells(chunk, column or "")
+            p = read_numbers(cells)
+            cells.require((p >= 0) & (p <= 1), "is not a probability, which a baseline must give for every row.")
+            return p
+
+        return {column: read} if column else {}
+
+    def times(self, chunk: Chunk) -> F64:
+        config = self.config
+        if not config.time:
+            return np.full(chunk.rows, np.nan)
+        return read_times(self.cells(chunk, config.time), config.time_format, config.timezone)
+
+    def batch(self, chunk: Chunk, labelled: bool) -> Batch:
+        rows, time = chunk.rows, self.times(chunk)
+        numbers = np.empty((len(self.number_columns), rows))
+        keys = np.empty((len(self.key_columns), rows), np.uint64)
+        clock = self._clock(time) if self.config.time else {}
+        cells = {c.name: self.cells(chunk, c.name) for c in self.columns if not c.clock and c.kind != "sparse"}
+        for column, values in zip(self.number_columns, numbers, strict=True):
+            if column.clock:
+                values[:] = clock[column.clock]
+            else:
+                read_numbers(cells[column.name], values, _NOT_A_NUMBER)
+        for column, out in zip(self.key_columns, keys, strict=True):
+            if column.clock:
+                hash_integers(self.seeds[column.name], clock[column.clock].astype(np.int64), out)
+            else:
+                read_keys(cells[column.name], self.seeds[column.name], out)
+        clicks, trials = self._outcomes(chunk) if labelled else (np.zeros(rows), np.ones(rows))
+        position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
+        return Batch(
+            numbers=numbers,
+            keys=keys,
+            bags=self._bags(chunk, cells),
+            time=time,
+            clicks=clicks,
+            trials=trials,
+            serial=np.arange(rows),
+            slot=np.full(rows, np.nan) if position is None else read_numbers(position),
+            offset=np.zeros(rows),
+            history=np.empty((0, rows), np.float32),
+        )
+
+    def _clock(self, time: F64) -> dict[str, F64]:
+        local = to_local(time, self.config.timezone)
+        return {"hour": local % 86_400 / 3600, "weekday": (local // 86_400 + 3) % 7}
+
+    def _bags(self, chunk: Chunk, cells: dict[str, Cells]) -> Bags:
+        if not self.bag_columns:
+            return Bags.empty(chunk.rows)
+        if self.bag_columns[0].kind != "sparse":
+            return Bags.side_by_side(
+                [
+                    read_bag(cells[column.name], self.seeds[column.name], index, column.kind == "text")
+                    for index, column in enumerate(self.bag_columns)
+                ]
+            )
+        if chunk.sparse is None:
+            raise InputError(f"{chunk.source} is a table, but the model learned from {self.config.format} text.")
+        places = {column.name: index for index, column in enumerate(self.bag_columns)}
+        other = places.get(OTHER_NAMESPACES, -1)
+        known = [-1 if name in self.unused else places.get(name, other) for name in chunk.namespaces]
+        columns = np.array(known, np.int16)[chunk.sparse.columns]
+        if -1 not in known:
+            return chunk.sparse._replace(columns=columns.view(np.uint16))
+        kept = columns >= 0
+        offsets = np.append(0, np.cumsum(kept))[chunk.sparse.offsets]
+        return Bags(offsets, columns[kept].view(np.uint16), chunk.sparse.keys[kept], chunk.sparse.values[kept])
+
+    def _outcomes(self, chunk: Chunk) -> tuple[F64, F64]:
+        config = self.config
+        label = self.cells(chunk, config.label or "")
+        weight = chunk.find(self.spellings(config.weight)) if config.weight else None
+        weights = np.ones(chunk.rows) if weight is None else labels.read_amounts(weight, "a weight")
+        if config.many_classes:
+            return self._class_numbers(label), weights
+        if config.out_of:
+            clicks, trials = labels.read_counts(label, self.cells(chunk, config.out_of))
+            return clicks * weights, trials * weights
+        return labels.read_outcomes(label, config.positive, self.negative) * weights, weights
+
+    def _class_numbers(self, label: Cells) -> F64:
+        """-1 for a class that training never saw."""
+        texts, codes = labels.distinct_labels(label)
+        label.require((np.array(texts) != "")[codes], "is not a label. Correct or remove the row.")
+        known, numbers = self._class_lookup
+        keys = labels.label_keys(texts)
+        places = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        return np.where(known[places] == keys, numbers[places], -1.0)[codes]

@@ -1,0 +1,1 @@
+"""What the trees and learners see: click rates, crosses, history, PageRank."""

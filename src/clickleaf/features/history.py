@@ -1,0 +1,198 @@
+"""Counters that decay: what was known of each key's clicks at a row's time, over several half-lives."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F32, F64, U64, require
+from clickleaf.config import seconds
+from clickleaf.data.batch import Batch
+from clickleaf.data.schema import Schema
+from clickleaf.features.rates import Cross, check_crosses, stack_crosses
+from clickleaf.features.table import RateTable, claim, fetch, find, smoothed
+from clickleaf.features.variables import Variable
+from clickleaf.jit import kernel
+
+AGE = 0
+"""The row of a reading that holds the counters' age. It is negative if they know the row's future."""
+
+_EVERYTHING = np.uint64(1)  # the key under which all rows are counted
+_STRENGTH = 0.5
+
+
+class Outcomes(NamedTuple):
+    keys: U64
+    """Shape (rows, keys)."""
+    time: F64
+    clicks: F64
+    trials: F64
+
+
+class History(msgspec.Struct):
+    """A slot holds a pair for all time, a pair for each half-life from the slowest, and the time last counted."""
+
+    crosses: list[Cross]
+    half_lives: F64
+    delay: float
+    background: float
+    table: RateTable
+    waiting: Outcomes
+    """Rows that have been met, whose labels would not be known yet."""
+    known_until: float | None = None
+
+    def __post_init__(self) -> None:
+        pairs, rows = len(self.half_lives) + 1, len(self.waiting.time)
+        require(self.half_lives.ndim == 1 and self.table.slots.shape[1] == 2 * pairs + 2, "history")
+        require(self.table.slots.dtype == np.float64 and 0 < self.background < 1, "history")
+        require(self.waiting.keys.shape == (rows, len(self.crosses) + 1), "waiting rows")
+        require(all(array.shape == (rows,) for array in self.waiting[1:]), "waiting rows")
+
+    def check(self, schema: Schema) -> None:
+        check_crosses(self.crosses, schema)
+
+    def snapshot(self) -> "History":
+        table = msgspec.structs.replace(self.table, slots=self.table.slots.copy())
+        return msgspec.structs.replace(self, table=table, waiting=Outcomes(*(a[:0] for a in self.waiting)))
+
+    @classmethod
+    def empty(cls, schema: Schema, crosses: list[Cross], background: float) -> "History":
+        config = schema.config
+        half_lives = np.array(sorted(map(seconds, config.half_lives), reverse=True))
+        table = RateTable.empty(len(half_lives) + 1, config.memory_bytes // 8, np.float64, extra=1)
+        nothing = Outcomes(np.empty((0, len(crosses) + 1), np.uint64), np.empty(0), np.empty(0), np.empty(0))
+        return cls(crosses, half_lives, config.delay, background, table, nothing)
+
+    @property
+    def width(self) -> int:
+        return (len(self.crosses) + 1) * (2 * len(self.half_lives) + 1)
+
+    def variables(self, schema: Schema) -> list[Variable]:
+        spans = sorted(schema.config.half_lives, key=seconds, reverse=True)
+        readings = ["rate_ever", *(f"{what}_{span}" for span in spans for what in ("rate", "count"))]
+        keyed = [(), *(tuple(schema.key_columns[column].name for column in cross) for cross in self.crosses)]
+        return [
+            Variable(f"{'*'.join(names) or 'overall'}_{reading}", names, "history")
+            for names in keyed
+            for reading in readings
+        ]
+
+    def _outcomes(self, batch: Batch) -> Outcomes:
+        keys = np.full((len(batch), len(self.crosses) + 1), _EVERYTHING)
+        keys[:, 1:] = stack_crosses(batch.keys, self.crosses).T
+        return Outcomes(keys, batch.time, *batch.level_counts())
+
+    def read(self, batch: Batch) -> F32:
+        """Readings of the counters as they stand. They do not decay past `known_until`: a silent stream
+        would otherwise look like a quiet night."""
+        out = np.empty((len(batch), 1 + self.width), np.float32)
+        now = -np.inf if self.known_until is None else self.known_until
+        _read_rows(
+            self.table.words, self.table.slots, self.half_lives, self.background, self._outcomes(batch).keys, now, out
+        )
+        out[:, AGE] = batch.time - now
+        return _as_logs(out)
+
+    def meet(self, batch: Batch) -> F32:
+        """Read each row of a batch in time order, having counted just the labels known by then."""
+        queue = Outcomes(*map(np.concatenate, zip(self.waiting, self._outcomes(batch), strict=True)))
+        out = np.empty((len(batch), 1 + self.width), np.float32)
+        counted = self._advance(queue, out, -np.inf)
+        self.waiting = Outcomes(*(array[counted:].copy() for array in queue))
+        known = batch.time[0] if self.known_until is None else self.known_until
+        out[:, AGE] = np.minimum(batch.time - known, 0)
+        self.known_until = max(known, float(batch.time[-1]))
+        return _as_logs(out)
+
+    def count(self, batch: Batch, now: float) -> None:
+        """Count rows whose labels are known by `now`, as those that a joiner releases are."""
+        queue = Outcomes(*map(np.concatenate, zip(self.waiting, self._outcomes(batch), strict=True)))
+        self._advance(queue, np.empty((0, 1 + self.width), np.float32), np.inf)
+        self.waiting = Outcomes(*(array[:0].copy() for array in queue))
+        self.known_until = now
+
+    def _advance(self, queue: Outcomes, out: F32, finally_until: float) -> int:
+        cursor = np.zeros(1, np.int64)
+        table = self.table
+
+        def step(row: int, room: int) -> tuple[int, int]:
+            arguments = self.half_lives, self.background, self.delay, finally_until
+            return _advance(table.words, table.slots, *arguments, queue, cursor, row, room, out)
+
+        table.fill(len(out) + 1, queue.keys.shape[1], step)
+        return int(cursor[0])
+
+
+def _as_logs(readings: F32) -> F32:
+    np.log(readings[:, 1:], out=readings[:, 1:])
+    return np.ascontiguousarray(readings.T)
+
+
+@kernel()
+def _count(words: U64, slots: F64, half_lives: F64, queue: Outcomes, row: int, time: float) -> int:
+    added, last = 0, slots.shape[1] - 1
+    for key in queue.keys[row]:
+        slot, new = claim(words, key)
+        added += new
+        elapsed = 0.0 if new else time - slots[slot, last]
+        slots[slot, last] = time if elapsed >= 0 else slots[slot, last]
+        for pair in range(len(half_lives) + 1):
+            fade = np.exp2(-abs(elapsed) / half_lives[pair - 1]) if pair and elapsed else 1.0
+            old, fresh = (fade, 1.0) if elapsed >= 0 else (1.0, fade)
+            slots[slot, 1 + 2 * pair] = old * slots[slot, 1 + 2 * pair] + fresh * queue.clicks[row]
+            slots[slot, 2 + 2 * pair] = old * slots[slot, 2 + 2 * pair] + fresh * queue.trials[row]
+    return added
+
+
+@kernel()
+def _read(words: U64, slots: F64, half_lives: F64, background: float, keys: U64, now: float, out: F32) -> None:
+    """Each rate is shrunk toward the next slower one, and given as odds over the background's."""
+    for key in keys:
+        fetch(words, key)
+    at, scale = 1, (1 - background) / background
+    for key in keys:
+        slot = find(words, key)
+        elapsed, rate = max(now - slots[slot, -1], 0.0), background
+        for pair in range(len(half_lives) + 1):
+            trials = slots[slot, 2 + 2 * pair]
+            fade = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
+            rate = smoothed(fade * min(slots[slot, 1 + 2 * pair], trials), fade * trials, rate, _STRENGTH)
+            rate = min(max(rate, 1e-9), 1 - 1e-9)
+            out[at] = scale * rate / (1 - rate)
+            if pair:  # the all-time count only ever grows, which trees cannot extrapolate
+                out[at + 1] = 1 + fade * trials
+            at += 2 if pair else 1
+
+
+@kernel()
+def _read_rows(words: U64, slots: F64, half_lives: F64, background: float, keys: U64, now: float, out: F32) -> None:
+    for row in range(len(keys)):
+        _read(words, slots, half_lives, background, keys[row], now, out[row])
+
+
+@kernel()
+def _advance(
+    words: U64,
+    slots: F64,
+    half_lives: F64,
+    background: float,
+    delay: float,
+    finally_until: float,
+    queue: Outcomes,
+    cursor: F64,
+    start: int,
+    room: int,
+    out: F32,
+) -> tuple[int, int]:
+    """`out` has a row for each of the queue's last rows. `cursor[0]` is the first row not yet counted."""
+    added, first_read = 0, len(queue.time) - len(out)
+    for row in range(start, len(out) + 1):
+        now = queue.time[first_read + row] if row < len(out) else finally_until
+        while cursor[0] < first_read + row and queue.time[cursor[0]] + max(delay, 1e-6) <= now:
+            if room - added < queue.keys.shape[1]:
+                return row, added
+            added += _count(words, slots, half_lives, queue, cursor[0], queue.time[cursor[0]] + delay)
+            cursor[0] += 1
+        if row < len(out):
+            _read(words, slots, half_lives, background, queue.keys[first_read + row], now, out[row])
+    return len(out) + 1, added

@@ -1,0 +1,86 @@
+"""Terms of the logit that are learned apart from the features: the slot's, and the period's."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F64, Array, require
+from clickleaf.data.batch import Batch
+from clickleaf.data.schema import Schema
+from clickleaf.errors import InputError
+from clickleaf.features.inputs import Inputs
+from clickleaf.metrics import logit, losses, sigmoid
+
+MAX_SLOTS = 1000
+_WEEK = 7 * 86_400
+_RIDGE, _SLOT_RIDGE = 2.0, 0.05
+
+
+class Slots(msgspec.Struct):
+    """The top slot is the lowest position, and its term is 0."""
+
+    positions: F64
+    terms: F64
+
+    def __post_init__(self) -> None:
+        require(self.terms.ndim == 1 and len(self.terms) and self.terms.shape == self.positions.shape, "slots")
+
+    def __call__(self, slot: F64) -> F64:
+        return np.nan_to_num(np.interp(slot, self.positions, self.terms)) * ~np.isnan(slot)
+
+    @classmethod
+    def fit(cls, schema: Schema, sample: Batch) -> "Slots":
+        """Jointly with an effect for every other value, since better ads are also shown higher."""
+        from scipy import optimize, sparse
+
+        sample = sample.take(np.flatnonzero(~np.isnan(sample.slot))[:: len(sample) // 300_000 + 1])
+        positions, slot = np.unique(sample.slot, return_inverse=True)
+        if not 0 < len(positions) <= MAX_SLOTS:
+            raise InputError(f"Column {schema.config.position!r} must hold from 1 to {MAX_SLOTS} different positions.")
+        rows, clicks, trials = len(sample), sample.clicks, sample.trials
+        offsets, _, hashes, values = Inputs.plan(schema, sample, [], 0)(sample, np.empty((0, rows), np.int32))
+        features = sparse.csr_array((values.astype(np.float64), hashes & (2**18 - 1), offsets), (rows, 2**18))
+        design = sparse.hstack([sparse.csr_array((np.ones(rows), slot, np.arange(rows + 1))), features], "csr")
+        ridge = np.where(np.arange(design.shape[1]) < len(positions), _SLOT_RIDGE, _RIDGE)
+        rate = (clicks.sum() + 0.5) / (trials.sum() + 1)
+        scale = 1 / np.sqrt(design.power(2).T @ (trials * rate * (1 - rate)) + ridge)  # evens out the curvature
+
+        def loss(scaled: Array) -> tuple[float, Array]:
+            weights = scaled * scale
+            p = sigmoid(logit(rate) + design @ weights)
+            slope = design.T @ (p * trials - clicks) + ridge * weights
+            return float(losses(p, clicks, trials).sum() + ridge @ weights**2 / 2), slope * scale
+
+        solved = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options={"maxiter": 80})
+        terms = (solved.x * scale)[: len(positions)]
+        return cls(positions, terms - terms[0])
+
+
+@dataclass(frozen=True)
+class Periods:
+    """How far the click rate of each run of whole weeks lay from the log's.
+
+    Training takes these terms as given, so that it does not credit a stormy month to whatever ran in it.
+    Prediction goes without them. A log of under four weeks has one period.
+    """
+
+    start: float
+    length: float
+    terms: F64
+
+    @classmethod
+    def fit(cls, sample: Batch) -> "Periods":
+        start, weeks = sample.time.min(), np.ptp(sample.time) / _WEEK
+        if not weeks >= 4:
+            return cls(0.0, np.inf, np.zeros(1))
+        length = _WEEK * np.ceil(weeks / 10)
+        period = np.minimum((sample.time - start) // length, round(weeks * _WEEK / length) - 1).astype(np.int64)
+        clicks, trials = (np.bincount(period, counts) for counts in (sample.clicks, sample.trials))
+        rate = clicks.sum() / trials.sum()
+        prior_trials = 50 / (rate * (1 - rate))
+        return cls(start, length, logit((clicks + rate * prior_trials) / (trials + prior_trials)) - logit(rate))
+
+    def __call__(self, time: F64) -> F64:
+        period = np.nan_to_num((time - self.start) // self.length).astype(np.int64)
+        return self.terms.take(period, mode="clip")

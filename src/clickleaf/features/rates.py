@@ -1,0 +1,104 @@
+"""Impact and prevalence codes for categories, crosses and sets: out of fold in training, frozen after it."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F32, F64, I64, U8, U16, U64, require
+from clickleaf.data.batch import Batch
+from clickleaf.data.hashing import combine
+from clickleaf.data.schema import Schema
+from clickleaf.features.table import RateTable
+from clickleaf.jit import kernel
+
+Cross = tuple[int, ...]
+"""Rows of `Batch.keys`. A single column is a cross of one."""
+
+_STRENGTH = 2.0
+BAG_SUMMARIES = ("impact", "lowest", "highest", "size")
+
+
+@kernel()
+def _combine_into(keys: U64, others: U64) -> None:
+    for row in range(len(keys)):
+        keys[row] = combine(keys[row], others[row])
+
+
+def cross_keys(keys: U64, cross: Cross) -> U64:
+    crossed: U64 = keys[cross[0]] if len(cross) == 1 else keys[cross[0]].copy()
+    for column in cross[1:]:
+        _combine_into(crossed, keys[column])
+    return crossed
+
+
+def check_crosses(crosses: Sequence[Cross], schema: Schema) -> None:
+    require(all(cross and 0 <= min(cross) <= max(cross) < len(schema.key_columns) for cross in crosses), "crosses")
+
+
+def stack_crosses(keys: U64, crosses: Sequence[Cross]) -> U64:
+    out = np.empty((len(crosses), keys.shape[1]), np.uint64)
+    for row, cross in zip(out, crosses, strict=True):
+        row[:] = cross_keys(keys, cross)
+    return out
+
+
+class Rates(msgspec.Struct):
+    table: RateTable
+    totals: F64
+    """Clicks and trials of all rows, for each fold."""
+
+    def __post_init__(self) -> None:
+        require(self.totals.shape == (self.table.pairs, 2), "click totals")
+
+    @classmethod
+    def empty(cls, folds: int, budget: int, trials: float) -> "Rates":
+        precise = trials > 2**24  # past this, adding 1 to a float32 changes nothing
+        return cls(RateTable.empty(folds, budget, np.float64 if precise else np.float32), np.zeros((folds, 2)))
+
+    def count_rows(self, batch: Batch, folds: U8) -> None:
+        """The totals, and the members of sets."""
+        clicks, trials = batch.level_counts()
+        self.totals += np.stack([np.bincount(folds, w, len(self.totals)) for w in (clicks, trials)], axis=1)
+        if len(batch.bags.keys):
+            owners = batch.bags.owners()
+            self.table.add(batch.bags.keys, folds[owners], clicks[owners], trials[owners])
+
+    def count(self, batch: Batch, folds: U8, crosses: Sequence[Cross]) -> None:
+        clicks, trials = batch.level_counts()
+        for cross in crosses:
+            self.table.add(cross_keys(batch.keys, cross), folds, clicks, trials)
+
+    def frozen(self) -> "Rates":
+        return Rates(self.table.totals(), self.totals.sum(axis=0, keepdims=True))
+
+    def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32) -> None:
+        """The smoothed logit minus the overall one, and log(1 + trials). Both are 0 for an unseen key."""
+        pairs = len(self.totals)
+        left_out = np.full(len(keys), pairs, np.uint8) if folds is None else folds
+        others = (np.arange(pairs + 1)[:, None] != np.arange(pairs)) @ self.totals
+        priors = np.clip((others[:, 0] + 0.5) / (others[:, 1] + 1), 1e-9, 1 - 1e-9)
+        self.table.read(keys, left_out, priors, _STRENGTH, impact, prevalence)
+        np.log(impact, out=impact)
+        prevalence += 1
+        np.log(prevalence, out=prevalence)
+
+    def summarise_bags(self, batch: Batch, folds: U8 | None, out: F32) -> None:
+        """Fill `out`, of shape (bag columns, BAG_SUMMARIES, rows)."""
+        bags = batch.bags
+        impact, prevalence = np.empty((2, len(bags.keys)), np.float32)
+        self.codes(bags.keys, None if folds is None else folds[bags.owners()], impact, prevalence)
+        out[:] = 0
+        _summarise(bags.offsets, bags.columns, impact, out)
+        out[:, 0] /= np.sqrt(np.maximum(out[:, 3], 1))
+
+
+@kernel()
+def _summarise(offsets: I64, columns: U16, impact: F32, out: F32) -> None:
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            column = columns[entry]
+            out[column, 0, row] += impact[entry]
+            out[column, 1, row] = min(out[column, 1, row], impact[entry])
+            out[column, 2, row] = max(out[column, 2, row], impact[entry])
+            out[column, 3, row] += 1

@@ -1,0 +1,194 @@
+"""The click-rate table: a bounded map from key to pairs of (clicks, trials).
+
+Folds, frozen codes, half-lives and the cross screen differ only in what their pairs mean.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F32, F64, I64, U8, U64, Array, allocate, require
+from clickleaf.intrinsics import prefetch
+from clickleaf.jit import kernel
+
+_AHEAD = 16  # keys whose slots are fetched while an earlier one is looked up
+_ADVICE = "Lower --memory."
+
+
+@kernel()
+def smoothed(clicks: float, trials: float, prior: float, strength: float) -> float:
+    """A click rate shrunk toward `prior`. `strength` is the precision of a normal prior on its logit."""
+    prior_trials = strength / (prior * (1 - prior))
+    return (clicks + prior * prior_trials) / (trials + prior_trials)
+
+
+@kernel()
+def _home(words: U64, key: np.uint64) -> np.uint64:
+    return (key >> np.uint64(32)) * np.uint64(len(words)) >> np.uint64(32)
+
+
+@kernel()
+def find(words: U64, key: np.uint64) -> np.uint64:
+    """The slot that holds `key`, or else the empty one where it belongs, whose values are all 0."""
+    slot = _home(words, key)
+    while (words[slot, 0] != key) & (words[slot, 0] != 0):
+        slot += np.uint64(1)
+        if slot == np.uint64(len(words)):
+            slot = np.uint64(0)
+    return slot
+
+
+@kernel()
+def fetch(words: U64, key: np.uint64) -> None:
+    prefetch(words, np.int64(_home(words, key)) * words.shape[1])
+
+
+@kernel()
+def claim(words: U64, key: np.uint64) -> tuple[np.uint64, bool]:
+    """The key's slot, and whether it is new."""
+    slot = find(words, key)
+    new = words[slot, 0] == 0
+    words[slot, 0] = key
+    return slot, new
+
+
+class RateTable(msgspec.Struct, dict=True):
+    """Open addressing, with a key in the first eight bytes of its slot so that a look-up is one cache miss."""
+
+    slots: Array
+    pairs: int
+    budget: int
+    used: int = 0
+    evicted: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.slots.ndim == 2 and self.slots.dtype in (np.float32, np.float64), "table")
+        require(self.pairs > 0 and self.slots.shape[1] >= self.first + 2 * self.pairs, "table")
+        require(np.count_nonzero(self.words[:, 0]) == self.used < len(self.slots), "table")
+
+    @classmethod
+    def empty(cls, pairs: int, budget: int, dtype: type = np.float32, extra: int = 0, keys: int = 0) -> "RateTable":
+        """Each slot has `extra` values after its pairs. The table grows until it takes `budget` bytes."""
+        width = 8 // np.dtype(dtype).itemsize + 2 * pairs + extra
+        return cls(allocate((max(2 * keys, 64), width), dtype, "The table", _ADVICE), pairs, budget)
+
+    @property
+    def first(self) -> int:
+        """The column of `slots` where the pairs begin."""
+        return 8 // self.slots.itemsize
+
+    @cached_property
+    def words(self) -> U64:
+        return self.slots.view(np.uint64)
+
+    def fill(self, rows: int, keys_per_row: int, step: Callable[[int, int], tuple[int, int]]) -> None:
+        """Call `step(row, room)` until it has done all rows. It returns the next row and the keys added.
+
+        It stops where it could add more than `room` keys, so growth does not depend on how rows are batched.
+        """
+        row = 0
+        while row < rows:
+            while (room := len(self.slots) * 5 // 8 - self.used) < keys_per_row:
+                self._make_room(keys_per_row)
+            row, added = step(row, room)
+            self.used += added
+
+    def _make_room(self, keys: int) -> None:
+        affordable = max(self.budget // self.slots[0].nbytes, 16 * keys)
+        capacity = min(affordable, len(self.slots) * (4 if self.slots.nbytes < 1 << 26 else 2))
+        taken = np.flatnonzero(self.words[:, 0])
+        if capacity <= len(self.slots):  # full: the rarer half gives way, whatever its labels
+            trials = self.slots[:, self.first + 1 : self.first + 2 * self.pairs : 2].sum(axis=1)[taken]
+            luck = (self.words[taken, 0] & np.uint64(0xFFFF)) / 2**17
+            capacity, taken = (
+                len(self.slots),
+                taken[np.argpartition(trials + luck, len(taken) // 2)[len(taken) // 2 :]],
+            )
+            self.evicted += self.used - len(taken)
+        old = self.words
+        self.slots = allocate((capacity, self.slots.shape[1]), self.slots.dtype, "The table", _ADVICE)
+        del self.words
+        _move(old, np.sort(taken), self.words)
+        self.used = len(taken)
+
+    def add(self, keys: U64, pair: U8, clicks: F64, trials: F64) -> None:
+        """Count each row's clicks and trials under its key, in the pair that `pair` names."""
+
+        def step(row: int, room: int) -> tuple[int, int]:
+            return _add(self.words, self.slots, self.first, keys, pair, clicks, trials, row, room)
+
+        self.fill(len(keys), 1, step)
+
+    def read(self, keys: U64, left_out: U8, priors: F64, strength: float, odds: F32, trials: F32) -> None:
+        """Totals over every pair but each row's `left_out`: smoothed odds over the prior's, and trials."""
+        _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, odds, trials)
+
+    def totals(self) -> "RateTable":
+        """The same keys with their pairs summed, in a table just large enough."""
+        total = RateTable.empty(1, self.budget, keys=self.used)
+        _sum_pairs(self.words, self.slots, self.first, self.pairs, total.words, total.slots)
+        total.used, total.evicted = self.used, self.evicted
+        return total
+
+
+@kernel()
+def _move(old: U64, taken: I64, words: U64) -> None:
+    for source in taken:
+        slot = find(words, old[source, 0])
+        for word in range(words.shape[1]):
+            words[slot, word] = old[source, word]
+
+
+@kernel()
+def _sum_pairs(old: U64, old_slots: Array, first: int, pairs: int, words: U64, slots: F32) -> None:
+    for source in range(len(old)):
+        if old[source, 0]:
+            slot, _ = claim(words, old[source, 0])
+            for value in range(2 * pairs):
+                slots[slot, 2 + value % 2] += old_slots[source, first + value]
+
+
+@kernel()
+def _add(
+    words: U64, slots: Array, first: int, keys: U64, pair: U8, clicks: F64, trials: F64, start: int, room: int
+) -> tuple[int, int]:
+    added = 0
+    for row in range(start, len(keys)):
+        if added == room:
+            return row, added
+        fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
+        slot, new = claim(words, keys[row])
+        added += new
+        slots[slot, first + 2 * pair[row]] += clicks[row]
+        slots[slot, first + 2 * pair[row] + 1] += trials[row]
+    return len(keys), added
+
+
+@kernel()
+def _read(
+    words: U64,
+    slots: Array,
+    first: int,
+    pairs: int,
+    keys: U64,
+    left_out: U8,
+    priors: F64,
+    strength: float,
+    odds: F32,
+    trials: F32,
+) -> None:
+    for row in range(len(keys)):
+        fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
+        slot = find(words, keys[row])
+        clicked = tried = 0.0
+        for pair in range(pairs):  # summing the others, not subtracting its own, leaves no trace of a label
+            counts = pair != left_out[row]
+            clicked += slots[slot, np.uint64(first + 2 * pair)] * counts
+            tried += slots[slot, np.uint64(first + 2 * pair + 1)] * counts
+        odds[row], trials[row] = min(clicked, tried), tried
+    for row in range(len(keys)):
+        prior = priors[left_out[row]]
+        rate = smoothed(odds[row], trials[row], prior, strength)
+        odds[row] = rate * (1 - prior) / ((1 - rate) * prior)

@@ -1,0 +1,115 @@
+"""Columns as a matrix of numbers that trees can split on, after vtreat."""
+
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F32, F64, I32, I64, U8, U64, require, within
+from clickleaf.data.batch import Batch
+from clickleaf.data.schema import Schema
+from clickleaf.features.pagerank import NodeRanks
+from clickleaf.features.rates import BAG_SUMMARIES, Cross, Rates, check_crosses, stack_crosses
+from clickleaf.features.table import RateTable, find
+from clickleaf.features.variables import Variable
+from clickleaf.jit import kernel
+
+_LARGEST = 1e30
+_MOST_MEMBERS = 256
+
+
+class Treatments(msgspec.Struct, dict=True):
+    """The frame's rows are, in order: numbers, impacts, prevalences, set summaries, members, PageRanks."""
+
+    origins: F64
+    """Subtracted from huge numbers such as epoch times, so that they keep their differences in float32."""
+    crosses: list[Cross]
+    rates: Rates
+    bag_columns: int
+    members: U64
+    """Frequent members of sets, and sparse features, that get a variable each."""
+    member_columns: I32
+    graphs: list[NodeRanks] = []
+
+    def __post_init__(self) -> None:
+        require(self.origins.ndim == 1 and self.members.shape == self.member_columns.shape, "treatments")
+        require(self.members.ndim == 1 and within(self.member_columns, self.bag_columns), "members")
+
+    def check(self, schema: Schema) -> None:
+        require(
+            (len(self.origins), self.bag_columns) == (len(schema.number_columns), len(schema.bag_columns)), "columns"
+        )
+        check_crosses([*self.crosses, *((graph.column,) for graph in self.graphs)], schema)
+
+    @classmethod
+    def plan(cls, schema: Schema, sample: Batch, rates: Rates, graphs: list[NodeRanks]) -> "Treatments":
+        middle = np.array([np.median(known) if len(known := v[~np.isnan(v)]) else 0 for v in sample.numbers[:, :2000]])
+        origins = np.where(np.abs(middle) > 2**20, middle, 0.0)
+        singles: list[Cross] = [(column,) for column in range(len(schema.key_columns))]
+        return cls(origins, singles, rates, len(schema.bag_columns), *_choose_members(sample), graphs)
+
+    @property
+    def width(self) -> int:
+        summaries = len(BAG_SUMMARIES) * self.bag_columns
+        return len(self.origins) + 2 * len(self.crosses) + summaries + len(self.members) + len(self.graphs)
+
+    def variables(self, schema: Schema) -> list[Variable]:
+        keyed = [tuple(schema.key_columns[column].name for column in cross) for cross in self.crosses]
+        bags = [column.name for column in schema.bag_columns]
+        ranked = [schema.key_columns[graph.column].name for graph in self.graphs]
+        return [
+            *(Variable(column.name, (column.name,), "number") for column in schema.number_columns),
+            *(Variable(f"{'*'.join(names)}_impact", names, "impact") for names in keyed),
+            *(Variable(f"{'*'.join(names)}_prevalence", names, "prevalence") for names in keyed),
+            *(Variable(f"{name}_{summary}", (name,), summary) for name in bags for summary in BAG_SUMMARIES),  # type: ignore[arg-type]
+            *(Variable(f"{bags[c]}_member_{n}", (bags[c],), "level") for n, c in enumerate(self.member_columns)),
+            *(Variable(f"{name}_pagerank_{n}", (name,), "pagerank") for n, name in enumerate(ranked, 1)),
+        ]
+
+    def frame(self, batch: Batch, folds: U8 | None = None) -> F32:
+        """Shape (variables, rows). With `folds`, each row's codes come from the other folds' rows."""
+        rows, coded = len(batch), len(self.crosses)
+        out = np.empty((self.width, rows), np.float32)
+        at = len(self.origins)
+        np.clip(batch.numbers - self.origins[:, None], -_LARGEST, _LARGEST, out=out[:at], casting="unsafe")
+        impact, prevalence = out[at : at + 2 * coded].reshape(2, coded * rows)
+        keys = stack_crosses(batch.keys, self.crosses).ravel()
+        self.rates.codes(keys, None if folds is None else np.tile(folds, coded), impact, prevalence)
+        at += 2 * coded
+        if self.bag_columns:
+            summaries = out[at : at + len(BAG_SUMMARIES) * self.bag_columns]
+            self.rates.summarise_bags(batch, folds, summaries.reshape(self.bag_columns, len(BAG_SUMMARIES), rows))
+            members = out[at + len(summaries) : self.width - len(self.graphs)]
+            members[:] = 0
+            places = self._member_places
+            _place_members(places.words, places.slots, batch.bags.offsets, batch.bags.keys, batch.bags.values, members)
+        for graph, values in zip(self.graphs, out[self.width - len(self.graphs) :], strict=True):
+            values[:] = graph.look_up(batch.keys[graph.column])
+        return out
+
+    @cached_property
+    def _member_places(self) -> RateTable:
+        """A member's place, counted from 1, stands where a key's clicks would."""
+        count = len(self.members)
+        places = RateTable.empty(1, 1 << 30, keys=4 * count)
+        keys, first = np.unique(self.members, return_index=True)
+        places.add(keys, np.zeros(len(keys), np.uint8), first + 1.0, np.ones(len(keys)))
+        return places
+
+
+def _choose_members(sample: Batch) -> tuple[U64, I32]:
+    """By frequency alone: a choice by label would leak it."""
+    bags = sample.bags.take(slice(0, 50_000))
+    keys, first, counts = np.unique(bags.keys, return_index=True, return_counts=True)
+    chosen = np.argsort(-counts, kind="stable")[:_MOST_MEMBERS]
+    chosen = chosen[counts[chosen] >= max(5, 0.002 * (len(bags.offsets) - 1))]
+    return keys[chosen], bags.columns[first[chosen]].astype(np.int32)
+
+
+@kernel()
+def _place_members(words: U64, slots: F32, offsets: I64, keys: U64, values: F32, out: F32) -> None:
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            place = int(slots[find(words, keys[entry]), 2])
+            if place:
+                out[place - 1, row] += values[entry]

@@ -1,0 +1,45 @@
+"""Machine operations that Numba has no name for. They can be called from kernels only."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BYTE, INT = ir.IntType(8), ir.IntType(32)
+
+
+def operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    """A pointer to the element at a flat index of a contiguous array."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+@operation
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to fetch an element, by flat index, so that cache misses overlap."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = address(context, builder, array, arguments[0], arguments[1], BYTE)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [pointer, INT(0), INT(3), INT(1)])
+
+    return numba.void(array, numba.int64), emit
+
+
+@operation
+def load_word(typing: Any, data: Any, index: Any) -> Any:
+    """The eight bytes from `index` on, as one number."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = address(context, builder, data, arguments[0], arguments[1], ir.IntType(64))
+        return builder.load(pointer, align=1)
+
+    return numba.uint64(data, numba.int64), emit

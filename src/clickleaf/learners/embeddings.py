@@ -1,0 +1,101 @@
+"""A learned vector for each frequent input, which the factorization machines and Wide & Deep share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clickleaf.arrays import F32, I64, U8, allocate, require, within
+from clickleaf.data.hashing import combine
+from clickleaf.intrinsics import prefetch
+from clickleaf.jit import kernel
+from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.linear import entries, place
+
+LEAST_SIGHTINGS = 5
+"""An input gets a vector once it has been seen this often. Rarer ones would only be memorised."""
+
+_FIRST_SQUARES = np.float32(1e-3)
+
+
+class Embeddings(NamedTuple):
+    vectors: F32
+    squares: F32
+    """One sum of squared gradients for a whole vector, which halves the memory and saves the square roots.
+    A vector gets its random start on first use, so an untouched table takes no memory and saves small."""
+    sightings: U8
+    paired: I64
+    """For each field, its place among those that have vectors, or -1."""
+    start: F32
+    """The largest start value of each float in a vector: 0 for padding, which then stays 0."""
+    seed: int
+
+
+def new_embeddings(blueprint: Blueprint, start: F32, bits: int) -> Embeddings:
+    config = blueprint.config
+    rows = 1 << (config.bits or min(bits, blueprint.bits))
+    vectors = allocate((rows, len(start)), np.float32, f"The {config.learner} model", "Lower --bits or --factors.")
+    sightings = np.zeros(1 << blueprint.bits, np.uint8)
+    return Embeddings(vectors, np.zeros(rows, np.float32), sightings, blueprint.paired, start, config.seed)
+
+
+def start_values(factors: int, lanes: int, size: float) -> F32:
+    """`factors` values, padded to whole vectors of `lanes`."""
+    return np.where(np.arange(-(-factors // lanes) * lanes) < factors, size, 0).astype(np.float32)
+
+
+def check_embeddings(embeddings: Embeddings, fields: int, places: int, width: int, learns: bool) -> None:
+    check_table(embeddings.vectors, width)
+    check_table(embeddings.sightings[:, None], 1)
+    require(embeddings.vectors.shape[1] == width and embeddings.start.shape == (width,), "embeddings")
+    require(embeddings.paired.shape == (fields,) and within(embeddings.paired + 1, places + 1), "embeddings")
+    require(not learns or embeddings.squares.shape == (len(embeddings.vectors),), "embeddings")
+
+
+def without_squares(embeddings: Embeddings) -> Embeddings:
+    return embeddings._replace(squares=np.empty(0, np.float32))
+
+
+def most_inputs(examples: Examples, start: int, stop: int) -> int:
+    return int(np.diff(examples.offsets[start : stop + 1]).max(initial=0))
+
+
+@kernel()
+def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I64, values: F32) -> int:
+    """List a row's inputs that have vectors: in `active` their vector's start, their place and their field."""
+    vectors, sightings = embeddings.vectors, embeddings.sightings
+    if row + 1 < len(examples.base):
+        for entry in entries(examples, row + 1):
+            prefetch(sightings, np.int64(place(sightings, examples.hashes[entry])))
+    count = np.uint64(0)
+    for entry in entries(examples, row):
+        hashed, field = examples.hashes[entry], examples.fields[entry]
+        start = np.int64(place(vectors, hashed)) * vectors.shape[1]
+        active[count, 0], active[count, 1], active[count, 2] = (start, embeddings.paired[field], place(vectors, hashed))
+        values[count] = examples.values[entry]
+        count += np.uint64((embeddings.paired[field] >= 0) & (sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS))
+    for index in range(count):
+        prefetch(vectors, active[index, 0])
+    return np.int64(count)
+
+
+@kernel()
+def sight(embeddings: Embeddings, examples: Examples, row: int) -> None:
+    """Count a row's inputs, and give a vector to each that has now been seen often enough."""
+    for entry in entries(examples, row):
+        hashed = examples.hashes[entry]
+        seen = embeddings.sightings[place(embeddings.sightings, hashed)]
+        embeddings.sightings[place(embeddings.sightings, hashed)] = seen + (seen < LEAST_SIGHTINGS)
+        at = place(embeddings.vectors, hashed)
+        if seen == LEAST_SIGHTINGS - 1 and embeddings.squares[at] == 0:
+            embeddings.squares[at] = _FIRST_SQUARES
+            key = combine(np.uint64(embeddings.seed), at)
+            for lane in range(len(embeddings.start)):
+                chance = np.float32(np.int32(combine(key, np.uint64(lane)) >> np.uint64(32))) * np.float32(2.0**-31)
+                embeddings.vectors[at, lane] = chance * embeddings.start[lane]
+
+
+@kernel()
+def vector_rate(embeddings: Embeddings, at: int, rate: np.float32, square: np.float32) -> np.float32:
+    """AdaGrad's rate for a vector, once the mean `square` of this gradient's values is counted."""
+    squares = embeddings.squares[np.uint64(at)] = embeddings.squares[np.uint64(at)] + square
+    return np.float32(rate / np.sqrt(squares + _FIRST_SQUARES))

@@ -1,0 +1,1 @@
+"""The stages composed: recipes, training, scoring, replay and the model file."""

@@ -1,0 +1,92 @@
+"""The model for a label with many classes: hashed columns under a flat or hierarchical softmax."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F64, I64, Array, require
+from clickleaf.data import sampling
+from clickleaf.data.batch import Batch
+from clickleaf.data.log import Data
+from clickleaf.data.spool import Spool
+from clickleaf.data.times import Moment
+from clickleaf.errors import InputError
+from clickleaf.learners import AnyClassLearner
+from clickleaf.learners.base import Examples
+from clickleaf.metrics import Scores
+from clickleaf.model.head import Layer
+from clickleaf.model.model import Model
+
+TOP = 5
+
+
+class ClassModel(Model, tag="classes", kw_only=True):
+    layer: Layer[AnyClassLearner]
+    counts: F64
+    """Each class's rows in training, whose entropy NE divides by."""
+
+    def __post_init__(self) -> None:
+        self.layer.check(self.schema, None, 0, self.learns)
+        require(self.counts.shape == (len(self.classes),) == (self.layer.learner.classes,), "classes")
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of `predict`'s columns."""
+        return self.schema.classes
+
+    def examples(self, batch: Batch) -> Examples:
+        return self.layer.encoder(batch, None, None, np.zeros(len(batch)))
+
+    def predict(
+        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
+    ) -> F64:
+        log = self.open(data, since, until, threads=threads)
+        parts = log.map(self.schema, lambda batch, *_: self.examples(batch), labelled=False)
+        if not (examples := list(parts)):
+            return np.empty((0, len(self.classes)))
+        return self.layer.learner.probabilities(Examples.concatenate(examples))
+
+    def top(self, data: Data, k: int = TOP) -> tuple[Array, F64]:
+        """The k likeliest classes of each row, exactly, and their probabilities. Both have shape (rows, k)."""
+        parts = list(self.open(data).map(self.schema, lambda batch, *_: self.top_numbers(batch, k), labelled=False))
+        numbers, probabilities = map(np.concatenate, zip(*parts, strict=True)) if parts else np.empty((2, 0, k), int)
+        return np.array(self.classes)[numbers], probabilities
+
+    def top_numbers(self, batch: Batch, k: int) -> tuple[I64, F64]:
+        if k < 1:
+            raise InputError("Ask for at least one class.")
+        return self.layer.learner.top(self.examples(batch), min(k, len(self.classes)))
+
+    def outcomes(self, batch: Batch, k: int = TOP) -> tuple[F64, I64]:
+        """The probability of each row's class, and its rank from 0, or k if it is not among the top k.
+
+        A class that training never saw counts as a miss, with the probability of one row in training.
+        """
+        known = batch.clicks >= 0
+        p = np.full(len(batch), 1 / (self.counts.sum() + 1))
+        p[known] = self.layer.learner.likelihoods(self.examples(batch.take(known)))
+        hits = self.top_numbers(batch, k)[0] == batch.clicks[:, None]
+        return p, np.where(hits.any(axis=1), hits.argmax(axis=1), k)
+
+    def scores(self, p: F64, ranks: I64, weights: F64, k: int = TOP) -> Scores:
+        shares = self.counts[self.counts > 0] / self.counts.sum()
+        loss = float(np.average(-np.log(np.maximum(p, 1e-15)), weights=weights))
+        accuracy = {n: float(np.average(ranks < n, weights=weights)) for n in {1, k}}
+        return Scores(len(p), loss, loss / max(float(-shares @ np.log(shares)), 1e-12), None, None, accuracy)
+
+    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
+        if unseen := sum(int(np.sum(batch.clicks < 0)) for batch in spool):
+            raise InputError(
+                f"{unseen:,} rows have a class that the model was not trained with, and it cannot add classes. "
+                "Train it again, or remove those rows."
+            )
+
+    def learn_all(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            examples = self.examples(sampling.keep_rows(batch, self.config.keep_rows, self.config.seed))
+            self.layer.learner.learn(examples, 0, examples.rows)
+
+    def snapshot(self) -> Self:
+        return msgspec.structs.replace(self, layer=self.layer.snapshot(), learns=False)

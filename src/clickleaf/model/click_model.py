@@ -1,0 +1,184 @@
+"""The click model: shared features, a steady head, and perhaps a fresh one that fades when updates stop."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from clickleaf import parallel
+from clickleaf.arrays import F32, F64, U8, require
+from clickleaf.data import sampling
+from clickleaf.data.batch import Batch
+from clickleaf.data.log import Data
+from clickleaf.data.spool import Spool
+from clickleaf.data.times import Moment
+from clickleaf.errors import InputError
+from clickleaf.features.design import Design
+from clickleaf.features.history import AGE, History
+from clickleaf.features.offsets import Slots
+from clickleaf.features.treatments import Treatments
+from clickleaf.features.variables import Variable
+from clickleaf.learners.base import Examples
+from clickleaf.metrics import logit, sigmoid
+from clickleaf.model.head import Head
+from clickleaf.model.model import Model
+
+_SCORED_ROWS = 2048  # at a time, so that the frame stays in cache from stage to stage
+_LEAST_GRACE, _LEAST_FADE = 15 * 60, 2 * 3600
+
+
+class ClickModel(Model, tag="clicks", kw_only=True):
+    """Rows go through three steps. `read` attaches what was known at their time, `score` is pure, and `learn`
+    takes what `read` gave, so that it never sees fresher history than a prediction had."""
+
+    background: float
+    """The training data's true click rate."""
+    steady: Head
+    fresh: Head | None = None
+    treatments: Treatments | None = None
+    design: Design | None = None
+    history: History | None = None
+    slots: Slots | None = None
+
+    def __post_init__(self) -> None:
+        width = self.treatments.width if self.treatments else None
+        require(0 < self.background < 1 and (self.history or not self.fresh), "model")
+        for stage in (self.treatments, self.history):
+            if stage:
+                stage.check(self.schema)
+        if self.design:
+            self.design.check(self.schema, width or 0)
+        self.steady.check(self.schema, width, self.learns)
+        if self.fresh and self.history:
+            self.fresh.check(self.schema, width and width + self.history.width, self.learns)
+
+    @property
+    def heads(self) -> list[Head]:
+        return [self.steady, self.fresh] if self.fresh else [self.steady]
+
+    def variables(self, head: Head) -> list[Variable]:
+        """What the head's forest splits on."""
+        if head.forest_numbers is not None:
+            names = [self.schema.number_columns[row].name for row in head.forest_numbers]
+            return [Variable(name, (name,), "number") for name in names]
+        static = self.treatments.variables(self.schema) if self.treatments else []
+        return (
+            static + self.history.variables(self.schema) if static and self.history and head is self.fresh else static
+        )
+
+    def read(self, batch: Batch) -> Batch:
+        batch = self.with_slots(batch)
+        return replace(batch, history=self.history.read(batch)) if self.history else batch
+
+    def meet(self, batch: Batch) -> Batch:
+        """`read` for labelled rows in time order. It also counts them, each once its label delay has passed."""
+        batch = self.with_slots(batch)
+        return replace(batch, history=self.history.meet(batch)) if self.history else batch
+
+    def with_slots(self, batch: Batch) -> Batch:
+        return replace(batch, offset=self.slots(batch.slot)) if self.slots else batch
+
+    def frames(self, batch: Batch, folds: U8 | None = None) -> list[F32 | None]:
+        """A frame for each head."""
+        if not self.treatments:
+            return [None] * len(self.heads)
+        frame = self.treatments.frame(batch, folds)
+        return [frame, np.concatenate([frame, batch.history[AGE + 1 :]])] if self.history else [frame]
+
+    def freshness(self, batch: Batch) -> F64:
+        """The fresh head's share: 1 while updates arrive, then halving, and 0 for a row whose future it knows."""
+        if not self.fresh:
+            return np.zeros(len(batch))
+        age, delay = batch.history[AGE].astype(np.float64), self.config.delay
+        half_lives = np.maximum(age - max(delay, _LEAST_GRACE), 0) / max(delay, _LEAST_FADE)
+        return np.where((age >= 0) & (half_lives < 10), np.exp2(-half_lives), 0.0)
+
+    def blend(self, batch: Batch, of_head: Callable[[int], F64]) -> F64:
+        """Mix a figure of each head by freshness, without computing that of a head that has no share."""
+        share = self.freshness(batch)
+        if not share.any():
+            return of_head(0)
+        return of_head(1) if share.all() and share.min() == 1 else (1 - share) * of_head(0) + share * of_head(1)
+
+    def score(self, batch: Batch) -> F64:
+        """The logits of rows that have been read."""
+        if len(batch) > _SCORED_ROWS and self.treatments:
+            return np.concatenate([self.score(batch.take(span)) for span in parallel.spans(len(batch), _SCORED_ROWS)])
+        frames = self.frames(batch)
+        return self.blend(batch, lambda index: self.heads[index].logits(batch, frames[index]))
+
+    def spread(self, batch: Batch) -> F64:
+        """The posterior standard deviation of each logit."""
+        frames = self.frames(batch)
+
+        def of_head(index: int) -> F64:
+            head = self.heads[index]
+            spreads = head.last.learner.spreads(head.examples(batch, frames[index])) if head.last else None
+            if spreads is None:
+                raise InputError("This model keeps no uncertainty. Train it with --learner bopr.")
+            return spreads
+
+        return self.blend(batch, of_head)
+
+    def examples(self, batch: Batch) -> list[Examples | None]:
+        """For each head with a learner, the rows as it sees them."""
+        frames = self.frames(batch)
+        return [
+            head.examples(batch, frame) if head.last else None for head, frame in zip(self.heads, frames, strict=True)
+        ]
+
+    def sampled(self, batch: Batch) -> Batch:
+        config = self.config
+        return sampling.keep_negatives(
+            sampling.keep_rows(batch, config.keep_rows, config.seed), config.keep_negatives, config.seed
+        )
+
+    def teach(self, lessons: list[Examples | None]) -> None:
+        for head, examples in zip(self.heads, lessons, strict=True):
+            if head.last and examples:
+                head.last.learner.learn(examples, 0, examples.rows)
+
+    def learn(self, batch: Batch) -> None:
+        """Learn from labelled rows that have been read."""
+        self.teach(self.examples(self.sampled(batch)))
+
+    def learn_all(self, batches: Iterable[Batch]) -> None:
+        met = (self.sampled(self.meet(batch)) for batch in batches)
+        for lessons in parallel.in_order(self.examples, met, self.config.threads):
+            self.teach(lessons)
+
+    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
+        if not self.history and not self.steady.last:
+            raise InputError("A model of --recipe trees has no online learner to update. Train it again.")
+        kept = self.config.presampled_negatives
+        if kept < 1 and not stated_sampling:
+            shift = float(logit((spool.clicks + 0.5) / (spool.trials + 1)) - logit(self.background))
+            if shift < np.log(kept) / 2 - 3 / np.sqrt(spool.trials * self.background + 1):
+                raise InputError(
+                    f"The model's first log kept {kept:g} of its negatives, but this one's click rate suggests that "
+                    f"it kept all. Say which, with --presampled-negatives 1 or --presampled-negatives {kept:g}."
+                )
+
+    def predict(
+        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
+    ) -> F64:
+        log = self.open(data, since, until, threads=threads)
+        logits = log.map(self.schema, lambda batch, *_: self.score(self.read(batch)), labelled=False)
+        return sigmoid(np.concatenate([np.empty(0), *logits]))
+
+    def uncertainty(self, data: Data) -> F64:
+        """The posterior standard deviation of each row's click probability."""
+        spreads = self.open(data).map(self.schema, lambda batch, *_: self.with_uncertainty(batch)[1], labelled=False)
+        return np.concatenate([np.empty(0), *spreads])
+
+    def with_uncertainty(self, batch: Batch) -> tuple[F64, F64]:
+        batch = self.read(batch)
+        p = sigmoid(self.score(batch))
+        return p, p * (1 - p) * self.spread(batch)
+
+    def snapshot(self) -> Self:
+        fresh = self.fresh and self.fresh.snapshot()
+        history = self.history and self.history.snapshot()
+        return msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)

@@ -1,0 +1,161 @@
+"""Fitting a head's base: the forest, and the members that are blended with it."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from clickleaf import parallel, progress
+from clickleaf.arrays import F64, Array
+from clickleaf.config import Config
+from clickleaf.data.hashing import uniform
+from clickleaf.data.schema import Schema
+from clickleaf.features.inputs import Inputs
+from clickleaf.features.scaling import Scaler
+from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.model.head import Encoder, Head, Layer, Member
+from clickleaf.model.recipes import Recipe
+from clickleaf.model.sample import Part, can_judge
+from clickleaf.model.tuning import blueprint_for, create, loss_of, with_early_stopping
+from clickleaf.trees.forest import Forest
+from clickleaf.trees.growing import MOST_TREES, Grower, Style
+
+_FINAL_RATE = 0.06
+_MOST_FFM_FIELDS = 48  # its cost grows with their square
+_BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
+
+
+@dataclass
+class _Candidate:
+    """A learner that may join the blend."""
+
+    config: Config
+    encoder: Encoder
+    scale: float
+    most_passes: int
+    bits: int
+    passes: int = 1
+    weight: float = 0.0
+
+    def examples(self, part: Part, bias: float, shuffled: bool) -> Examples:
+        if shuffled:
+            part = part.take(np.argsort(uniform(part.batch.serial, "members", self.config.seed)))
+        return self.encoder(part.batch, part.frame, None, bias + part.batch.offset)
+
+    def blueprint(self, sample: Examples) -> Blueprint:
+        return blueprint_for(self.config, self.encoder, sample, self.bits, on_base=False)
+
+    def audition(self, train: Part, held: Part, bias: float) -> F64:
+        """Choose its passes. Returns its term of the held-out logits."""
+        taught, asked = self.examples(train, bias, shuffled=True), self.examples(held, bias, shuffled=False)
+        learner = create(self.blueprint(taught), self.scale)
+
+        def judge() -> tuple[float, F64]:
+            logits = learner.logits(asked)
+            return loss_of(logits, asked), logits - asked.base
+
+        trial = with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, self.most_passes)
+        self.passes = trial.passes
+        return trial.outputs
+
+    def fit(self, whole: Part, bias: float) -> Member:
+        taught = self.examples(whole, bias, shuffled=True)
+        learner = create(self.blueprint(taught), self.scale)
+        for _ in range(self.passes):
+            learner.learn(taught, 0, taught.rows)
+        return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]
+
+
+@dataclass
+class Ensemble:
+    """`audition` chooses everything on held-out rows, and `fit` then uses those rows too."""
+
+    schema: Schema
+    recipe: Recipe
+    bias: float
+    bits: int
+    forest: Forest | None = None
+    style: Style | None = None
+    candidates: list[_Candidate] = field(default_factory=list)
+
+    @property
+    def threads(self) -> int:
+        return parallel.thread_count(self.schema.config.threads)
+
+    def audition(self, train: Part, held: Part) -> tuple[Head, F64]:
+        """A head with the trial forest alone, and the members' share of the held-out rows' base logits."""
+        config, judged = self.schema.config, can_judge(held.batch)
+        grower = Grower(train.tree_rows(self.bias), config.seed, self.threads)
+        asked = Encoder(Inputs.plan(self.schema, held.batch, [], 0, raw=False))(
+            held.batch, None, None, self.bias + held.batch.offset
+        )
+        trials = []
+        for style in self.recipe.styles:
+            if judged:
+                forest = grower.grow(
+                    self._slowed(style) if config.trees else style, config.trees, held.tree_rows(self.bias)
+                )
+                trials.append((loss_of(asked.base + forest.route(held.frame, 0)[0], asked), style, forest))  # type: ignore[arg-type]
+            else:
+                count, loss = grower.cross_validate(style)
+                trials.append((loss, style, grower.grow(style, config.trees or count)))
+        _, self.style, self.forest = min(trials, key=lambda trial: trial[0])
+        del grower
+        members = np.zeros(len(held.batch))
+        if self.recipe.members and judged:
+            self.candidates = self._candidates(train)
+            with progress.task("Trying other learners beside the trees"):
+                terms = list(
+                    parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
+                )
+            weights = _blend(asked, np.array([self.forest.route(held.frame, 0)[0], *terms]))  # type: ignore[arg-type]
+            for candidate, weight in zip(self.candidates, weights[1:], strict=True):
+                candidate.weight = weight
+            members = np.array(weights[1:]) @ terms
+        return self._head(self.forest, []), members
+
+    def fit(self, whole: Part, regrow: bool) -> Head:
+        """With `regrow` the forest is grown again, more slowly. A large log gains too little from that."""
+        assert self.style and self.forest is not None
+        config, forest = self.schema.config, self.forest
+        if regrow and len(forest):
+            style = self._slowed(self.style)
+            count = config.trees or min(MOST_TREES, round(1.1 * len(forest) * self.style.rate / style.rate))
+            forest = Grower(whole.tree_rows(self.bias), config.seed, self.threads).grow(style, count)
+        chosen = [candidate for candidate in self.candidates if candidate.weight]
+        with progress.task("Fitting the blend"):
+            return self._head(forest, list(parallel.in_order(lambda c: c.fit(whole, self.bias), chosen, self.threads)))
+
+    def _slowed(self, style: Style) -> Style:
+        """A short forest that the user asked for needs long steps."""
+        trees = self.schema.config.trees
+        return replace(style, rate=float(np.clip(8 / trees, _FINAL_RATE, 0.3)) if trees else _FINAL_RATE)
+
+    def _head(self, forest: Forest, members: list[Member]) -> Head:
+        if not self.recipe.from_base:
+            return Head(0.0, forest, 0.0)
+        return Head(self.bias, forest, 1 - sum(candidate.weight for candidate in self.candidates), None, members)
+
+    def _candidates(self, train: Part) -> list[_Candidate]:
+        """A network over the trees' own variables, and a model over raw values, whose errors differ the most."""
+        schema, plain = self.schema, Config(seed=self.schema.config.seed)
+        assert train.frame is not None
+        dense = Encoder(Inputs.plan(schema, train.batch, [], 0, raw=False), Scaler.fit(train.frame))
+        raw = Encoder(Inputs.plan(schema, train.batch, [], 0))
+        narrow = len(schema.columns) + len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_FIELDS
+        pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
+        return [
+            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 4, self.bits),
+            _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, 2.0, 30, 8),
+        ]
+
+
+def _blend(asked: Examples, terms: Array) -> list[float]:
+    """Weights in tenths that sum to 1, with at least a tenth for the forest, which comes first."""
+    even = np.array([0.5, *[0.5 / (len(terms) - 1)] * (len(terms) - 1)])
+    options = [
+        np.array([10 - sum(rest), *rest]) / 10 for rest in product(range(10), repeat=len(terms) - 1) if sum(rest) < 10
+    ]
+    costs = [loss_of(asked.base + w @ terms, asked) + _BLEND_PRIOR * np.square(w - even).sum() for w in options]
+    return [float(weight) for weight in options[int(np.argmin(costs))]]

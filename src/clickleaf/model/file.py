@@ -1,0 +1,101 @@
+"""The model file: safetensors, whose metadata holds a format version, a checksum and the structure as JSON."""
+
+import stat
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from clickleaf.arrays import Array, allocate
+from clickleaf.errors import InputError
+from clickleaf.files import PathLike, replacing
+
+FORMAT_VERSION = 1
+_WORTH_PACKING = 1 << 14
+
+
+def write(path: PathLike, state: Any, pack: bool = True) -> None:
+    """Arrays anywhere in `state` become tensors. With `pack`, those that are mostly zeros lose their zero rows."""
+    tensors: dict[str, Array] = {}
+
+    def stash(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name = f"array{len(tensors)}"
+        if pack and value.nbytes >= _WORTH_PACKING and (used := _used_rows(value)).mean() < 0.6:
+            tensors[name], tensors[f"{name}.rows"] = value.compress(used, axis=0), np.packbits(used)
+            return {"array": name, "rows": len(value)}
+        tensors[name] = np.ascontiguousarray(value)
+        return {"array": name}
+
+    structure = msgspec.json.encode(state, enc_hook=stash).decode()
+    header = {"format": FORMAT_VERSION, "checksum": _checksum(structure, tensors), "state": structure}
+    with replacing(path) as draft:
+        draft.touch()
+        mode = stat.S_IMODE(draft.stat().st_mode)  # safetensors would make the file private
+        try:
+            safetensors.numpy.save_file(tensors, draft, {"clickleaf": msgspec.json.encode(header).decode()})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from None
+        draft.chmod(mode)
+
+
+def _used_rows(array: Array) -> Array:
+    bits = np.ascontiguousarray(array).reshape(len(array), -1)
+    bits = bits.view(np.uint64 if bits[0].nbytes % 8 == 0 else f"u{array.itemsize}")
+    if bits.shape[1] > 4:
+        return np.asarray(bits.any(axis=1))
+    return np.asarray(np.logical_or.reduce([column != 0 for column in bits.T]))  # NumPy is slow over short rows
+
+
+def _checksum(structure: str, tensors: dict[str, Array]) -> str:
+    digest = xxhash.xxh3_64(structure.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+class _Header(msgspec.Struct):
+    format: int
+    checksum: str = ""
+    state: str = ""
+
+
+def read(path: PathLike, kind: Any) -> tuple[Any, str]:
+    """The state, checked against the type `kind`, and its checksum, which serves as its version."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such model file.")
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            header = msgspec.json.decode((file.metadata() or {})["clickleaf"], type=_Header)
+            if header.format > FORMAT_VERSION:
+                raise InputError(f"{path} is in format {header.format}, from a newer clickleaf. Upgrade to open it.")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(header.state, tensors) != header.checksum:
+            raise ValueError("its checksum does not match")
+        return msgspec.json.decode(header.state, type=kind, dec_hook=_unstasher(tensors)), header.checksum
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, ArithmeticError) as error:
+        raise InputError(f"{path} is damaged, or is no clickleaf model ({error}). Copy or train it again.") from None
+
+
+def _unstasher(tensors: dict[str, Array]) -> Any:
+    def unstash(annotation: Any, reference: dict[str, Any]) -> Array:
+        stored, (dtype,) = tensors.pop(reference["array"]), get_args(get_args(annotation)[1])
+        if dtype is not Any and stored.dtype != dtype:
+            raise ValueError(f"expected {dtype.__name__}, found {stored.dtype}")
+        shape = (reference.get("rows", len(stored)), *stored.shape[1:])
+        array = allocate(shape, stored.dtype, "This model", "Open it on a larger machine.")
+        if "rows" in reference:
+            array[np.unpackbits(tensors[reference["array"] + ".rows"], count=len(array)).view(bool)] = stored
+        else:
+            array[:] = stored
+        return array
+
+    return unstash

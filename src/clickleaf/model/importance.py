@@ -1,0 +1,41 @@
+"""Which columns matter: the trees' cumulative loss reduction, summed over what each column gave rise to."""
+
+from collections import Counter
+
+import msgspec
+
+from clickleaf.data.chunk import fold
+from clickleaf.features.variables import Variable
+from clickleaf.model.click_model import ClickModel
+
+
+class Importance(msgspec.Struct, frozen=True):
+    column: str
+    share: float
+    historical_share: float
+    """The part of `share` that comes from historical variables."""
+
+
+def is_historical(model: ClickModel, variable: Variable) -> bool:
+    """The user's marks come first: a column may itself hold a past click rate."""
+    sources = set(map(fold, variable.sources))
+    if sources & set(map(fold, model.config.historical)):
+        return True
+    return variable.historical and not (sources and sources <= set(map(fold, model.config.contextual)))
+
+
+def importance(model: ClickModel) -> list[Importance]:
+    """Largest first. A cross's gain is split among its columns, and overall history goes to the time."""
+    head = model.heads[-1]
+    if head.forest is None:
+        return []
+    gains = dict.fromkeys((column.name for column in model.schema.columns), 0.0)
+    historical: Counter[str] = Counter()
+    for variable, gain in zip(model.variables(head), head.forest.trees.gain_by_feature().tolist(), strict=True):
+        sources = variable.sources or (model.config.time or "",)
+        for source in sources:
+            gains[source] = gains.get(source, 0.0) + gain / len(sources)
+            historical[source] += gain / len(sources) * is_historical(model, variable)
+    total = sum(gains.values()) or 1.0
+    ranked = sorted(gains, key=lambda name: -gains[name])
+    return [Importance(name, gains[name] / total, historical[name] / total) for name in ranked]

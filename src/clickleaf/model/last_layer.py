@@ -1,0 +1,84 @@
+"""Planning a head's online learner: what it sees, how fast it learns, and for how many passes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clickleaf import progress
+from clickleaf.arrays import F64
+from clickleaf.data.schema import Schema
+from clickleaf.features.inputs import Inputs
+from clickleaf.features.rates import Cross
+from clickleaf.features.scaling import Scaler
+from clickleaf.learners import AnyLearner, learner_named
+from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.metrics import level_shift
+from clickleaf.model.head import Encoder, Head, Layer
+from clickleaf.model.recipes import recipe_for
+from clickleaf.model.replay import lessons_due, predict_then_learn
+from clickleaf.model.sample import Part, can_judge
+from clickleaf.model.tuning import Trial, blueprint_for, create, loss_of, search_rate, with_early_stopping
+
+_CALIBRATION_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class LastLayer:
+    schema: Schema
+    crosses: list[Cross]
+    bits: int
+    tracking: bool
+    """For the fresh head, whose rate is chosen by replay. The steady head's is chosen frozen."""
+
+    def encoder(self, head: Head, sample: Part) -> Encoder:
+        config, batch = self.schema.config, sample.batch
+        kind, from_base = learner_named(config.learner), recipe_for(config).from_base
+        trees = len(head.forest or ())
+        if from_base or kind.most_trees < 64:
+            trees = min(trees, kind.most_trees)
+        inputs = Inputs.plan(self.schema, batch, self.crosses, trees, raw=from_base)
+        numbers = batch.numbers if sample.frame is None else sample.frame
+        return Encoder(inputs, Scaler.fit(numbers) if kind.takes_dense and from_base else None)
+
+    def _blueprint(self, head: Head, encoder: Encoder, sample: Examples) -> Blueprint:
+        plan = blueprint_for(self.schema.config, encoder, sample, self.bits, _has_base(head))
+        return replace(plan, tracking=self.tracking)
+
+    def create(self, head: Head, sample: Part, scale: float) -> Layer[AnyLearner]:
+        encoder = self.encoder(head, sample)
+        few = sample.take(np.arange(min(len(sample.batch), 1)))
+        return Layer(encoder, create(self._blueprint(head, encoder, head.examples(*few, encoder)), scale))  # type: ignore[arg-type]
+
+    def audition(self, head: Head, train: Part, held: Part, held_extra: F64 | float, most_passes: int) -> Trial:
+        """`held_extra` is what the held-out rows' base logits have besides the head's."""
+        config, encoder = self.schema.config, self.encoder(head, train)
+        taught, asked = head.examples(*train, encoder), head.examples(*held, encoder)
+        asked = asked._replace(base=asked.base + held_extra)
+        blueprint, judged = self._blueprint(head, encoder, taught), can_judge(held.batch)
+        if _has_base(head) or self.tracking:
+            most_passes = 1
+        due = lessons_due(held.batch, held.batch, config.delay) if self.tracking else None
+        spread = taught.take(np.arange(0, taught.rows, taught.rows // _CALIBRATION_ROWS + 1)) if config.time else None
+
+        def attempt(scale: float) -> Trial:
+            learner = create(blueprint, scale)
+
+            def judge() -> tuple[float, F64]:
+                if due is not None:
+                    logits = predict_then_learn(learner, asked, asked, due)
+                else:
+                    logits = learner.logits(asked)
+                    logits += level_shift(learner.logits(spread), *spread[6:]) if spread else 0
+                return loss_of(logits, asked), logits
+
+            trial = with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, most_passes)
+            return trial if judged else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
+
+        if config.rate or not judged:
+            return attempt(1.0)
+        with progress.task("Choosing the learning rate"):
+            return search_rate(attempt, -1 if _has_base(head) and not self.tracking else -5, 5)
+
+
+def _has_base(head: Head) -> bool:
+    return head.forest is not None and head.forest_weight != 0

@@ -1,0 +1,90 @@
+"""What every model does, whether it predicts clicks or one of many classes."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import msgspec
+
+from clickleaf import progress
+from clickleaf.arrays import Array
+from clickleaf.config import Config, configure
+from clickleaf.data.batch import Batch
+from clickleaf.data.log import Data, LearnedFile, Log
+from clickleaf.data.schema import Schema
+from clickleaf.data.spool import Spool, in_learning_order
+from clickleaf.data.times import Moment
+from clickleaf.errors import InputError
+from clickleaf.files import PathLike
+from clickleaf.metrics import Comparison, Scores
+from clickleaf.model import file
+
+
+class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False):
+    schema: Schema
+    rows: int = 0
+    """How many rows it has learned from."""
+    files: list[LearnedFile] = []
+    held_out: Scores | None = None
+    """Its scores on the rows that training held out, before it learned them too."""
+    held_out_baseline: Comparison | None = None
+    learns: bool = True
+    """False for a snapshot."""
+
+    @property
+    def config(self) -> Config:
+        return self.schema.config
+
+    def __repr__(self) -> str:
+        return f"<clickleaf model of {self.config.label!r}: {len(self.schema.columns)} columns, {self.rows:,} rows>"
+
+    def open(self, data: Data, since: Moment | None = None, until: Moment | None = None, **options: Any) -> Log:
+        """Data, to be read as the training data was unless `options` say otherwise."""
+        given = {name: value for name, value in options.items() if value is not None}
+        return Log(data, configure(self.config, **given) if given else self.config, since, until)
+
+    def predict(
+        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
+    ) -> Array:
+        """The click probability of each row, in input order. With many classes, shape (rows, classes)."""
+        raise NotImplementedError
+
+    def update(
+        self,
+        data: Data,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        presampled_negatives: float | None = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn from more rows, in place. If any row is bad, nothing is learned."""
+        if not self.learns:
+            raise InputError("This is a snapshot, which can only score. Update the model that it was taken from.")
+        log = self.open(data, since, until, presampled_negatives=presampled_negatives, **reading)
+        files = log.identities()
+        if repeats := self.learned_among(files):
+            raise InputError(f"The model has learned from {repeats[0]} already, and would count its rows twice.")
+        batches = progress.counting(log.batches(self.schema, first_serial=self.rows), "Reading")
+        config = self.config
+        with in_learning_order(batches, config.memory_bytes // 2, bool(config.time), config.seed) as spool:
+            self._check_update(spool, stated_sampling=presampled_negatives is not None)
+            self.learn_all(progress.counting(spool, "Learning", spool.rows))
+            self.rows += spool.rows
+        self.files += [msgspec.structs.replace(file, by_update=True) for file in files]
+        return self
+
+    def learned_among(self, files: Iterable[LearnedFile]) -> list[str]:
+        return [file.name for file in files if any(map(file.overlaps, self.files))]
+
+    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
+        raise NotImplementedError
+
+    def learn_all(self, batches: Iterable[Batch]) -> None:
+        raise NotImplementedError
+
+    def snapshot(self) -> Self:
+        """A smaller model that gives the same predictions, and cannot learn."""
+        raise NotImplementedError
+
+    def save(self, path: PathLike) -> None:
+        file.write(path, self)

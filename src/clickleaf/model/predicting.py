@@ -1,0 +1,46 @@
+"""Predictions as tables, with columns of the input beside them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Chunk
+from clickleaf.data.log import Log
+from clickleaf.data.writers import from_numpy, passed_through
+from clickleaf.errors import InputError
+from clickleaf.metrics import sigmoid
+from clickleaf.model.class_model import ClassModel
+from clickleaf.model.click_model import ClickModel
+
+
+def prediction_tables(
+    model: ClickModel | ClassModel, log: Log, columns: list[str], top: int | None, uncertainty: bool
+) -> Iterator[pa.Table]:
+    """`p` and perhaps `p_std`. With many classes, `class` and `p`, then `class_2`, `p_2` and so on."""
+    if uncertainty if isinstance(model, ClassModel) else top:
+        raise InputError("--top is for a label with many classes, and --uncertainty for --learner bopr.")
+    classes = pa.array(model.classes) if isinstance(model, ClassModel) else None
+
+    def predictions(batch: Batch) -> dict[str, pa.Array]:
+        if isinstance(model, ClassModel):
+            assert classes is not None
+            named = {}
+            for rank, (numbers, p) in enumerate(
+                zip(*(a.T for a in model.top_numbers(batch, top or 1)), strict=True), 1
+            ):
+                suffix = f"_{rank}" if rank > 1 else ""
+                named |= {f"class{suffix}": classes.take(numbers), f"p{suffix}": from_numpy(p)}
+            return named
+        if uncertainty:
+            return dict(zip(("p", "p_std"), map(from_numpy, model.with_uncertainty(batch)), strict=True))
+        return {"p": from_numpy(sigmoid(model.score(model.read(batch))))}
+
+    def table(batch: Batch, chunk: Chunk, rows: Any) -> pa.Table:
+        passed, predicted = passed_through(model.schema, chunk, rows, columns), predictions(batch)
+        if clash := passed.keys() & predicted.keys():
+            raise InputError(f"--columns cannot copy {clash.pop()!r}, which is the name of a prediction.")
+        return pa.Table.from_arrays([*passed.values(), *predicted.values()], [*passed, *predicted])
+
+    return log.map(model.schema, table, labelled=False, also=columns)

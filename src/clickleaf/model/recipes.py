@@ -1,0 +1,40 @@
+"""Recipes: named choices among the same stages."""
+
+from dataclasses import dataclass, replace
+
+from clickleaf.config import Config
+from clickleaf.trees.growing import Style
+
+# Many weak signals suit large trees with random thresholds; a few strong numbers suit small, exact ones.
+_STYLES = (Style(63, 0.15, 0.2, random_thresholds=True), Style(12, 0.15, 0.4))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    styles: tuple[Style, ...] = _STYLES
+    """The ways to grow trees, of which held-out rows pick one."""
+    crosses: int = 24
+    members: bool = False
+    """Blend a network and a factorization machine with the trees."""
+    learner: bool = True
+    from_base: bool = True
+    """The learner starts from the trees' score and sees raw inputs. Otherwise it has the leaves alone."""
+
+
+_RECIPES = {
+    "auto": Recipe(members=True),
+    "paper": Recipe(styles=(Style(12, 0.1, 0.5),), crosses=0, from_base=False),
+    "trees": Recipe(learner=False),
+    "online": Recipe(styles=(), crosses=0),
+}
+
+
+def recipe_for(config: Config) -> Recipe:
+    recipe = _RECIPES["online" if config.many_classes else config.recipe]
+    if config.forest:
+        recipe = replace(recipe, styles=(), crosses=0, members=False)
+    if config.leaves:
+        recipe = replace(recipe, styles=tuple(replace(style, leaves=config.leaves) for style in recipe.styles))
+    if config.auto_crosses is not None and recipe.styles:
+        recipe = replace(recipe, crosses=config.auto_crosses)
+    return recipe

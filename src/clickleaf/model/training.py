@@ -1,0 +1,93 @@
+"""From data and options to a trained model."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from clickleaf import progress
+from clickleaf.config import Config, configure
+from clickleaf.data import paths
+from clickleaf.data.batch import Batch, at_least
+from clickleaf.data.chunk import fold
+from clickleaf.data.inference import infer_schema
+from clickleaf.data.log import Data, Log
+from clickleaf.data.schema import Schema
+from clickleaf.data.spool import in_learning_order, is_mixed
+from clickleaf.data.times import Moment
+from clickleaf.errors import InputError
+from clickleaf.files import PathLike
+from clickleaf.learners import learner_named
+from clickleaf.model import streaming
+from clickleaf.model.class_fitting import fit_classes
+from clickleaf.model.class_model import ClassModel
+from clickleaf.model.click_model import ClickModel
+from clickleaf.model.fitting import Fitting
+from clickleaf.model.importance import importance
+
+
+def train(
+    data: Data,
+    label: str | None = None,
+    *,
+    config: Config | PathLike | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    **options: Any,
+) -> ClickModel | ClassModel:
+    """Train on files or a frame. `options` are the command line's flags, and override `config`."""
+    log = Log(data, configure(config, label=label, **options), since, until)
+    return fit(log, prepare(log))
+
+
+def prepare(log: Log) -> Schema:
+    config = log.config
+    learner_named(config.learner)
+    if (config.top_features or config.pagerank) and (config.recipe == "online" or config.forest):
+        raise InputError("top_features and pagerank need a recipe that grows its own trees.")
+    if config.top_features and not all(map(paths.is_replayable, log.files)):
+        raise InputError("--top-features reads the log twice, so it cannot come from a pipe.")
+    return infer_schema(log)
+
+
+def fit(log: Log, schema: Schema) -> ClickModel | ClassModel:
+    model = _fit(log, schema)
+    keep = schema.config.top_features
+    if keep and keep < len(schema.columns) and isinstance(model, ClickModel):
+        model = _fit(log, _pruned(schema, [entry.column for entry in importance(model)], keep))
+    model.files = log.identities()
+    return model
+
+
+def _pruned(schema: Schema, ranked: list[str], keep: int) -> Schema:
+    """Columns that the config crosses or ranks by name stay as well."""
+    config, names = schema.config, {column.name for column in schema.columns}
+    named = {fold(name) for name in (*chain(*config.crosses), *(graph.column for graph in config.pagerank))}
+    dropped = [name for name in [name for name in ranked if name in names][keep:] if fold(name) not in named]
+    columns = [column for column in schema.columns if column.name not in dropped]
+    return msgspec.structs.replace(schema, columns=columns, unused=schema.unused | dict.fromkeys(dropped, "pruned"))
+
+
+def _fit(log: Log, schema: Schema) -> ClickModel | ClassModel:
+    config = schema.config
+    batches: Iterator[Batch] = progress.counting(
+        at_least(4096, log.batches(schema, schema.baseline_reader())), "Reading"
+    )
+    opening: deque[Batch] = deque()
+    if config.recipe == "online" and not (
+        config.many_classes or config.time or config.position or (config.passes or 1) > 1
+    ):
+        for batch in batches:
+            opening.append(batch)
+            if (
+                sum(map(len, opening)) >= streaming.OPENING_ROWS
+                or sum(b.nbytes for b in opening) > config.memory_bytes / 8
+            ):
+                if is_mixed(opening):
+                    return streaming.stream(schema, opening, batches)
+                break
+    every = chain((opening.popleft() for _ in range(len(opening))), batches)
+    with in_learning_order(every, config.memory_bytes // 3, bool(config.time), config.seed) as spool:
+        return fit_classes(schema, spool) if config.many_classes else Fitting(schema, spool).run()

@@ -1,0 +1,1 @@
+"""Grow or import boosted trees, and send rows to their leaves."""

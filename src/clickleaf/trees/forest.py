@@ -1,0 +1,79 @@
+"""A boosted forest that scores exactly as its trainer would, only faster."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickleaf import parallel
+from clickleaf.arrays import F64, I32, Array
+from clickleaf.errors import InputError
+from clickleaf.trees import importers
+from clickleaf.trees.kernels import route
+from clickleaf.trees.layout import Layout, lay_out
+from clickleaf.trees.tree import Trees
+
+_ROWS_PER_TASK = 4096
+
+
+class Forest(msgspec.Struct, dict=True):
+    trees: Trees
+
+    @classmethod
+    def from_lightgbm(cls, source: Any) -> "Forest":
+        """From a Booster, a scikit-learn wrapper, or the path of a saved text model."""
+        return cls(importers.import_lightgbm(source))
+
+    @classmethod
+    def from_xgboost(cls, source: Any) -> "Forest":
+        """From a Booster, a scikit-learn wrapper, or the path of a model saved as `.json`."""
+        return cls(importers.import_xgboost(source))
+
+    def __len__(self) -> int:
+        return len(self.trees)
+
+    def __repr__(self) -> str:
+        return f"<Forest of {len(self)} trees over {self.trees.features} features>"
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return lay_out(self.trees)
+
+    def predict(self, X: Any, raw_score: bool = False, threads: int = 1) -> F64:
+        """As LightGBM's `predict`, for an array of shape (rows, features)."""
+        scores, _ = self.route(self._by_feature(X), 0, threads)
+        if raw_score or self.trees.sigmoid is None:
+            return scores
+        return np.asarray(1 / (1 + np.exp(np.minimum(-self.trees.sigmoid * scores, 700))))
+
+    def leaves(self, X: Any, threads: int = 1) -> I32:
+        """As `pred_leaf`: the trainer's number for the leaf of each row in each tree, shape (rows, trees)."""
+        return self.route(self._by_feature(X), len(self), threads)[1].T
+
+    def route(self, x: Array, leaf_trees: int, threads: int = 1) -> tuple[F64, I32]:
+        """Raw scores, and the leaves of the first trees as (trees, rows), for `x` of shape (features, rows)."""
+        features, rows = x.shape
+        if features != self.trees.features:
+            raise InputError(f"The forest takes {self.trees.features} features, and the data has {features}.")
+        scores = np.full(rows, self.trees.bias)
+        leaves = np.empty((min(leaf_trees, len(self)), rows), np.int32)
+        layout = self._layout
+        if threads == 1 or rows <= _ROWS_PER_TASK:
+            route(x, 0, rows, layout, scores, leaves)
+        else:
+            tasks = parallel.spans(rows, _ROWS_PER_TASK)
+            list(parallel.in_order(lambda s: route(x, s.start, s.stop, layout, scores, leaves), tasks, threads))
+        return scores, leaves
+
+    def _by_feature(self, X: Any) -> Array:
+        if self.trees.recodes_categories and hasattr(X, "columns"):
+            raise InputError("This forest was trained on a frame's categories. Pass an array of their codes.")
+        try:
+            x = np.asarray(X)
+            x = x if x.dtype in (np.float32, np.float64) else x.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"A forest takes numbers only: {error}") from None
+        if x.ndim != 2:
+            raise InputError(f"A forest takes an array of shape (rows, features), not {x.shape}.")
+        return x.T

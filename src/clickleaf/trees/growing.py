@@ -1,0 +1,110 @@
+"""Growing trees with LightGBM. Nothing else imports it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clickleaf import progress
+from clickleaf.arrays import F32, F64
+from clickleaf.errors import InputError
+from clickleaf.trees.forest import Forest
+from clickleaf.trees.tree import Trees
+
+MOST_TREES = 2000
+
+
+class Rows(NamedTuple):
+    frame: F32
+    """Shape (features, rows)."""
+    clicks: F64
+    trials: F64
+    base: F64
+    """The logit that the trees add to."""
+
+
+@dataclass(frozen=True)
+class Style:
+    leaves: int
+    rate: float = 0.1
+    feature_share: float = 1.0
+    random_thresholds: bool = False
+
+
+def load_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise InputError(
+            f"LightGBM, which grows the trees, cannot start: {error}. It needs the OpenMP library: "
+            "`apt-get install libgomp1` on Debian, or `brew install libomp` on macOS."
+        ) from None
+    return lightgbm
+
+
+class Grower:
+    """Bins the rows once, for any number of forests."""
+
+    def __init__(self, rows: Rows, seed: int, threads: int) -> None:
+        self.lightgbm = load_lightgbm()
+        self.features, self.rows = rows.frame.shape
+        self.settings = {
+            "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
+            "min_data_in_leaf": int(np.clip(self.rows // 100, 2, 60)),
+            "lambda_l2": float(np.clip(self.rows / 200, 1, 20) * rows.trials.mean()),
+            "max_bin": 127,
+            "min_data_in_bin": 1 if self.rows < 1000 else 3,
+            "bin_construct_sample_cnt": 30_000,
+            "feature_pre_filter": False,
+            "force_col_wise": True,
+            "deterministic": True,
+            "seed": seed,
+            "num_threads": threads,
+            "verbosity": -1,
+        }
+        self.data = self._dataset(rows)
+
+    def _dataset(self, rows: Rows, reference: Any = None) -> Any:
+        shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
+        weights = None if (rows.trials == 1).all() else rows.trials
+        return self.lightgbm.Dataset(
+            rows.frame.T, shares, reference, weights, init_score=rows.base, params=self.settings
+        ).construct()
+
+    def _parameters(self, style: Style) -> dict[str, Any]:
+        return self.settings | {
+            "num_leaves": style.leaves,
+            "learning_rate": style.rate,
+            "feature_fraction": min(1.0, max(style.feature_share, 5 / self.features)),
+            "extra_trees": style.random_thresholds,
+        }
+
+    def grow(self, style: Style, trees: int | None, held_out: Rows | None = None) -> Forest:
+        """Without a count of `trees`, as many as do best on `held_out`."""
+        watched = [] if trees or held_out is None else [self._dataset(held_out, self.data)]
+        with progress.task("Growing trees", trees) as advance:
+            stopping = [self._stopping(style)] if watched else []
+            booster = self.lightgbm.train(
+                self._parameters(style),
+                self.data,
+                trees or MOST_TREES,
+                watched,
+                callbacks=[*stopping, lambda _: advance(1)],
+            )
+        forest = Forest.from_lightgbm(booster)
+        return forest if forest.trees.feature.size else Forest(Trees.of([], [], self.features))
+
+    def cross_validate(self, style: Style) -> tuple[int, float]:
+        """The best count of trees and its loss, where a held-out tenth would be too few rows to tell."""
+        folds = min(4, self.rows)
+        fold = np.arange(self.rows) % folds
+        splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(folds)]
+        with progress.task("Choosing how many trees to grow"):
+            curves = self.lightgbm.cv(
+                self._parameters(style), self.data, 500, splits, callbacks=[self._stopping(style)]
+            )
+        losses = curves["valid cross_entropy-mean"]
+        return len(losses), losses[-1]
+
+    def _stopping(self, style: Style) -> Any:
+        return self.lightgbm.early_stopping(round(2 / style.rate), verbose=False, min_delta=1e-6)

@@ -1,0 +1,144 @@
+"""LightGBM's text and XGBoost's JSON as `Trees`, without importing either library."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickleaf.arrays import F64, Array
+from clickleaf.errors import InputError
+from clickleaf.metrics import logit
+from clickleaf.trees.tree import CATEGORICAL, MEMBERS_GO_RIGHT, MISSING_GOES_RIGHT, ZERO_IS_MISSING, Tree, Trees
+
+LIGHTGBM_ZERO = float(np.float32(1e-35))
+_LIGHTGBM_UNLINKED = ("regression", "regression_l1", "huber", "fair", "quantile", "lambdarank", "rank_xendcg", "custom")
+_XGBOOST_UNLINKED = ("binary:logitraw", "reg:squarederror", "reg:absoluteerror", "rank:pairwise", "rank:ndcg")
+
+
+def import_lightgbm(source: Any) -> Trees:
+    """From a Booster, a scikit-learn wrapper or a saved text file."""
+    if isinstance(source, str | os.PathLike):
+        return _from_file(Path(source), _parse_lightgbm, "LightGBM's text format")
+    return _parse_lightgbm(getattr(source, "booster_", source).model_to_string())
+
+
+def import_xgboost(source: Any) -> Trees:
+    """From a Booster, a scikit-learn wrapper or a file saved as `.json`."""
+    if isinstance(source, str | os.PathLike):
+        return _from_file(Path(source), _parse_xgboost, "XGBoost's JSON format")
+    booster = source.get_booster() if hasattr(source, "get_booster") else source
+    if booster is not source and hasattr(source, "best_iteration"):  # the wrapper predicts with these alone
+        booster = booster[: source.best_iteration + 1]
+    if not np.isnan(getattr(source, "missing", np.nan)):
+        raise InputError("Only XGBoost models whose missing value is NaN can be imported.")
+    return _parse_xgboost(booster.save_raw("json").decode())
+
+
+def import_file(path: str) -> Trees:
+    return import_xgboost(path) if path.lower().endswith((".json", ".ubj")) else import_lightgbm(path)
+
+
+def _from_file(path: Path, parse: Callable[[str], Trees], expected: str) -> Trees:
+    try:
+        return parse(path.read_text(encoding="utf-8"))
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"Cannot read {path} as a forest in {expected}: {error!r}") from None
+
+
+def _parse_lightgbm(text: str) -> Trees:
+    head, *sections = text[: text.index("end of trees")].split("\nTree=")
+    header = dict(re.findall(r"^(\w+)=?(.*)$", head, re.MULTILINE))
+    objective, *settings = header.get("objective", "custom").split()
+    if header["num_tree_per_iteration"] != "1" or "is_linear=1" in text or "average_output" in header:
+        raise InputError("Multi-class, linear-tree and random-forest LightGBM models cannot be imported.")
+    if objective not in ("binary", "cross_entropy", *_LIGHTGBM_UNLINKED) or "sqrt" in settings:
+        raise InputError(f"LightGBM's {objective} objective cannot be imported.")
+    sets: list[Array] = []
+    trees = [_lightgbm_tree(dict(re.findall(r"(\w+)=(.*)", section)), sets) for section in sections]
+    forest = Trees.of(trees, sets, int(header["max_feature_idx"]) + 1)
+    names = header["feature_names"].split()
+    forest.names = [] if names[0] == "Column_0" else names
+    forest.lowest_category = float(np.nextafter(-1, 0))
+    forest.sigmoid = float(dict(s.split(":") for s in settings if ":" in s).get("sigmoid", 1))
+    if objective in _LIGHTGBM_UNLINKED:
+        forest.sigmoid = None
+    forest.recodes_categories = bool(re.search(r"^pandas_categorical:\[\[", text, re.MULTILINE))
+    return forest
+
+
+def _lightgbm_tree(fields: dict[str, str], sets: list[Array]) -> Tree:
+    def array(name: str, dtype: type = np.int64) -> Array:
+        return np.array(fields.get(name, "").split(), dtype)
+
+    decision, threshold = array("decision_type"), array("threshold", np.float64)
+    categorical, missing = decision & 1 > 0, decision >> 2 & 3
+    # Where training saw no missing value, LightGBM reads one as 0.
+    missing_right = np.where(missing == 0, threshold < 0, decision & 2 == 0)
+    flags = np.where(categorical, CATEGORICAL | MISSING_GOES_RIGHT, missing_right + ZERO_IS_MISSING * (missing == 1))
+    # It also reads every tiny value as 0, which is the same as moving the thresholds among them aside.
+    moved = np.where(threshold < 0, np.nextafter(-LIGHTGBM_ZERO, -1), LIGHTGBM_ZERO)
+    numeric = np.where(np.abs(threshold) <= LIGHTGBM_ZERO, moved, threshold)
+    threshold = np.where(categorical, threshold + len(sets), numeric)
+    bounds, words = array("cat_boundaries"), array("cat_threshold", np.uint32)
+    for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+        sets.append(np.flatnonzero(np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")))
+    value = array("leaf_value", np.float64)
+    left, right, gain = array("left_child"), array("right_child"), array("split_gain", np.float64)
+    return Tree(array("split_feature"), threshold, flags, left, right, gain, value, np.arange(len(value)))
+
+
+def _parse_xgboost(text: str) -> Trees:
+    learner = json.loads(text)["learner"]
+    booster, parameters = learner["gradient_booster"], learner["learner_model_param"]
+    objective = learner["objective"]["name"]
+    logistic = objective in ("binary:logistic", "reg:logistic")
+    single_output = int(parameters["num_class"]) <= 1 and int(parameters.get("num_target", 1)) == 1
+    if booster["name"] == "gblinear" or not single_output or not (logistic or objective in _XGBOOST_UNLINKED):
+        raise InputError(f"XGBoost's {booster['name']} with the {objective} objective cannot be imported.")
+    model = booster.get("gbtree", booster)["model"]
+    weights = booster.get("weight_drop") or [1.0] * len(model["trees"])
+    sets: list[Array] = []
+    trees = [_xgboost_tree(tree, weight, sets) for tree, weight in zip(model["trees"], weights, strict=True)]
+    forest = Trees.of(trees, sets, int(parameters["num_feature"]))
+    base = float(parameters["base_score"].strip("[]"))
+    forest.names = learner.get("feature_names", [])
+    forest.bias, forest.sigmoid = (float(logit(base)), 1.0) if logistic else (base, None)
+    forest.recodes_categories = bool(model.get("cats", {}).get("enc"))
+    return forest
+
+
+def _xgboost_tree(tree: dict[str, Any], weight: float, sets: list[Array]) -> Tree:
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    reached, level = [], np.zeros(1, np.int64)  # pruning leaves nodes that no path reaches
+    while len(level) and len(reached) <= len(left):
+        reached.append(level)
+        inner = level[left[level] >= 0]
+        level = np.concatenate([left[inner], right[inner]])
+    nodes = np.concatenate(reached)
+    splits, leaves = nodes[left[nodes] >= 0], nodes[left[nodes] < 0]
+    number = np.zeros(len(left), np.int64)
+    number[splits], number[leaves] = np.arange(len(splits)), ~np.arange(len(leaves))
+    conditions = np.array(tree["split_conditions"], np.float32)
+    threshold = _largest_double_under(conditions)
+    flags = MISSING_GOES_RIGHT * (1 - np.array(tree["default_left"], np.int64))
+    segments = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
+    for node, start, size in zip(*segments, strict=True):
+        threshold[node], flags[node] = len(sets), flags[node] | CATEGORICAL | MEMBERS_GO_RIGHT
+        sets.append(np.array(tree["categories"][start : start + size]))
+    feature, gain = np.array(tree["split_indices"])[splits], np.array(tree["loss_changes"])[splits]
+    value = conditions[leaves].astype(np.float64) * weight
+    return Tree(
+        feature, threshold[splits], flags[splits], number[left[splits]], number[right[splits]], gain, value, leaves
+    )
+
+
+def _largest_double_under(limits: Array) -> F64:
+    """XGBoost goes left if float32(x) < limit. That is x <= the result, in double precision."""
+    middle = (limits.astype(np.float64) + np.nextafter(limits, np.float32(-np.inf))) / 2
+    return np.where(middle.astype(np.float32) < limits, middle, np.nextafter(middle, -np.inf))
