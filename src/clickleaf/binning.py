@@ -5,6 +5,8 @@ import numpy as np
 from clickleaf.arrays import F64, Array
 from clickleaf.jit import kernel
 
+_FEW_EDGES = 40  # up to here, comparing with each in vector instructions is faster
+
 
 @kernel()
 def count_edges_below(values: Array, edges: F64, out: Array) -> None:
@@ -15,6 +17,11 @@ def count_edges_below(values: Array, edges: F64, out: Array) -> None:
     rows = len(values)
     for row in range(rows):
         out[row] = 0
+    if len(edges) <= _FEW_EDGES:
+        for edge in edges:
+            for row in range(rows):
+                out[row] += values[row] > edge
+        return
     remaining = len(edges) + 1
     while remaining > 1:
         half = remaining // 2

@@ -21,6 +21,11 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any,
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
+def repeated(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, lanes)(None))
+
+
 @operation
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to fetch an element, by flat index, so that cache misses overlap."""
@@ -43,3 +48,33 @@ def load_word(typing: Any, data: Any, index: Any) -> Any:
         return builder.load(pointer, align=1)
 
     return numba.uint64(data, numba.int64), emit
+
+
+@operation
+def copy_16_bytes(typing: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sixteen = ir.VectorType(BYTE, 16)
+        loaded = builder.load(address(context, builder, source, *arguments[:2], sixteen), align=1)
+        builder.store(loaded, address(context, builder, target, *arguments[2:], sixteen), align=1)
+
+    return numba.void(source, numba.int64, target, numba.int64), emit
+
+
+@operation
+def matching_bytes(typing: Any, data: Any, start: Any, byte: Any) -> Any:
+    """A bit for each of the 64 bytes from `start` on: whether it equals `byte`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(BYTE, 64)
+        loaded = builder.load(address(context, builder, data, *arguments[:2], line), align=1)
+        return builder.bitcast(builder.icmp_unsigned("==", loaded, repeated(builder, arguments[2], 64)), ir.IntType(64))
+
+    return numba.uint64(data, numba.int64, numba.uint8), emit
+
+
+@operation
+def lowest_bit(typing: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return numba.int64(numba.uint64), emit

@@ -1,5 +1,6 @@
 """The `clickleaf` command. Each command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import logging
 import os
 import sys
@@ -38,14 +39,26 @@ def _top(version: Annotated[bool, typer.Option("--version", callback=_show_versi
     """Calibrated click probabilities from impression logs."""
 
 
+def run(arguments: list[str] | None = None) -> int:
+    """Returns the exit status: 2 for bad input, 1 for a failure of the system."""
+    try:
+        app(arguments, prog_name="clickleaf")
+    except SystemExit as finished:
+        return int(finished.code or 0)
+    except (InputError, MissingExtraError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except (OSError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory. Lower --memory.'}", file=sys.stderr)
+        return 1
+    return 0
+
+
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
-    try:
-        app(prog_name="clickleaf")
-    except (InputError, MissingExtraError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except (OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory. Lower --memory.'}", file=sys.stderr)
-        sys.exit(1)
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # LightGBM's, which would crawl beside any busy process
+    gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
+    status = run()
+    gc.freeze()  # likewise at exit
+    sys.exit(status)

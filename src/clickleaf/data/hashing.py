@@ -13,15 +13,22 @@ MISSING_WORDS = ("na", "n/a", "#n/a", "#na", "nan", "-nan", "null", "none", "<na
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOWER_CASE = np.uint64(0x2020202020202020)
+_KEYWORD_SPREAD = np.uint64(0x7CE42C8218072E8D)  # gives each keyword a slot of its own
+_EVERY_BYTE = np.uint64(0x0101010101010101)
 _ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE = b"0.-+=@'"
 
 
-def _folded_word(word: str) -> int:
-    return int.from_bytes(word.encode(), "little") | int(_LOWER_CASE)
+def _keyword_table() -> tuple[U64, Array]:
+    words, meanings = np.zeros(32, np.uint64), np.zeros(32)
+    for word, meaning in (dict.fromkeys(MISSING_WORDS, np.nan) | {"true": 1, "false": 0}).items():
+        folded = int.from_bytes(word.encode(), "little") | int(_LOWER_CASE)
+        slot = folded * int(_KEYWORD_SPREAD) % 2**64 >> 59
+        assert not words[slot]
+        words[slot], meanings[slot] = folded, meaning
+    return words, meanings
 
 
-_MISSING = np.array([_folded_word(word) for word in MISSING_WORDS], np.uint64)
-_TRUE, _FALSE = np.uint64(_folded_word("true")), np.uint64(_folded_word("false"))
+_KEYWORDS, _MEANINGS = _keyword_table()
 
 
 @kernel()
@@ -39,11 +46,16 @@ def combine(key: np.uint64, other: np.uint64) -> np.uint64:
 
 
 @kernel()
+def _first_bytes(count: int) -> np.uint64:
+    unused = np.uint64(32 - 4 * count)
+    return np.uint64(~np.uint64(0) >> unused >> unused)
+
+
+@kernel()
 def _word(data: U8, start: int, length: int) -> np.uint64:
     """Up to eight bytes as one number. Reads in one step wherever that stays inside the buffer."""
     if start + 8 <= len(data):
-        unused = np.uint64(32 - 4 * length)
-        return np.uint64(load_word(data, start) & (~np.uint64(0) >> unused >> unused))
+        return np.uint64(load_word(data, start) & _first_bytes(length))
     word = np.uint64(0)
     for at in range(length):
         word |= np.uint64(data[start + at]) << np.uint64(8 * at)
@@ -75,11 +87,13 @@ def read_keyword(data: U8, start: int, stop: int) -> float:
         return np.nan
     if stop - start > 5:
         return -1.0
-    word = _word(data, start, stop - start) | _LOWER_CASE
-    missing = False
-    for candidate in _MISSING:
-        missing |= word == candidate
-    return np.nan if missing else 1.0 if word == _TRUE else 0.0 if word == _FALSE else -1.0
+    return _meaning(_word(data, start, stop - start))
+
+
+@kernel()
+def _meaning(word: np.uint64) -> float:
+    slot = (word | _LOWER_CASE) * _KEYWORD_SPREAD >> np.uint64(59)
+    return float(_MEANINGS[slot]) if _KEYWORDS[slot] == word | _LOWER_CASE else -1.0
 
 
 @kernel()
@@ -97,7 +111,7 @@ def _without_zero_fraction(data: U8, start: int, stop: int) -> int:
 
 
 @kernel()
-def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
+def _hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
     """The key of a value as text: trimmed, with NA as empty, true as 1 and 7.0 as 7."""
     start, stop = trim(data, start, stop)
     keyword = read_keyword(data, start, stop)
@@ -115,7 +129,15 @@ def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 @kernel()
 def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
     for row in range(len(out)):
-        out[row] = hash_cell(seed, data, int(offsets[row]), int(offsets[row + 1]))
+        start, length = np.int64(offsets[row]), np.int64(offsets[row + 1] - offsets[row])
+        if length <= 8 and start + 8 <= len(data):
+            # A short value with no byte under "0" and no meaning is canonical already: no branch to mispredict.
+            word, used = load_word(data, start), _first_bytes(length)
+            low_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO)) & ~word & _EVERY_BYTE * np.uint64(128) & used
+            if not low_bytes and _meaning(word & used) == -1:
+                out[row] = combine(seed + np.uint64(length), word & used)
+                continue
+        out[row] = _hash_cell(seed, data, start, start + length)
 
 
 @kernel(allocates=True)

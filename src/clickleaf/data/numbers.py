@@ -8,9 +8,11 @@ import pyarrow as pa
 from clickleaf.arrays import F64, U8, Array
 from clickleaf.data.chunk import Cells, as_text, fixed_width, is_text, nulls, text_buffers
 from clickleaf.data.hashing import read_keyword, trim
+from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
 
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
+_NAN_IF_EMPTY = np.array([0, np.nan])
 _ZERO, _DOT, _MINUS, _PLUS, _E = b"0.-+e"
 
 _CURRENCY = r"[$€£¥]"
@@ -33,7 +35,7 @@ def scan_number(data: U8, start: int, stop: int, mark: int) -> tuple[float, bool
         start += 1
     mantissa, digits, exponent, in_fraction = 0, 0, 0, False
     while start < stop:
-        digit = data[start] - _ZERO
+        digit = data[np.uint64(start)] - _ZERO
         if 0 <= digit <= 9:
             digits += 1
             if mantissa < 10**17:
@@ -65,11 +67,29 @@ def scan_number(data: U8, start: int, stop: int, mark: int) -> tuple[float, bool
 
 
 @kernel()
+def _short_integer(word: np.uint64, length: int) -> int:
+    """Up to eight digits at once, or -1 if any byte is no digit. Neighbouring lanes are joined three times."""
+    unused = np.uint64(32 - 4 * length)
+    digits = (word ^ np.uint64(0x3030303030303030)) << unused << unused
+    if (digits | digits + np.uint64(0x7676767676767676)) & np.uint64(0x8080808080808080):
+        return -1
+    digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
+    return np.int64((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+
+
+@kernel()
 def _scan_column(offsets: Array, data: U8, mark: int, out: F64) -> int:
     """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
     left_over = 0
     for row in range(len(out)):
-        start, stop = trim(data, int(offsets[row]), int(offsets[row + 1]))
+        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        if stop - start <= 8 and start + 8 <= len(data):
+            whole = _short_integer(load_word(data, start), stop - start)
+            if whole >= 0:
+                out[row] = whole + _NAN_IF_EMPTY[np.uint64(start == stop)]
+                continue
+        start, stop = trim(data, start, stop)
         value, exact = scan_number(data, start, stop, mark)
         if not exact and start < stop:
             value = read_keyword(data, start, stop)

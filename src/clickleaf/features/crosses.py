@@ -13,7 +13,7 @@ from clickleaf.features.table import RateTable, claim, fetch
 from clickleaf.jit import kernel
 
 _STRENGTH = 4.0  # stronger than for codes: most of a key's effect is in the first model already
-_LEAST_GAIN = 2.0  # in nats over the sample
+_LEAST_GAIN = 1.0  # in nats over the sample
 _PAIRS_EXTENDED = 12
 
 

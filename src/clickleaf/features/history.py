@@ -18,7 +18,7 @@ AGE = 0
 """The row of a reading that holds the counters' age. It is negative if they know the row's future."""
 
 _EVERYTHING = np.uint64(1)  # the key under which all rows are counted
-_STRENGTH = 0.5
+_STRENGTH = 0.25
 
 
 class Outcomes(NamedTuple):

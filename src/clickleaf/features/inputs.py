@@ -16,7 +16,7 @@ from clickleaf.jit import kernel
 Sparse = tuple[I64, U16, U32, F32]
 """Offsets, fields, hashes and values."""
 
-_TILE = 64  # rows at a time: their outputs stay in the fastest cache while columns are read in turn
+_TILE = 256  # rows at a time: their outputs stay in the fastest cache while columns are read in turn
 _NUMBERS, _LEAVES = np.uint64(1 << 62), np.uint64(1 << 61)
 
 
@@ -120,16 +120,16 @@ def _hash_rows(
         for index in range(len(binned)):
             values = numbers[binned[index, 0], start : start + len(tile)]
             count_edges_below(values, edges[edge_offsets[index] : edge_offsets[index + 1]], bins)
+            first = _short(combine(_NUMBERS, np.uint64(index)))  # neighbours in the table share cache lines
             for row in range(len(tile)):
-                place = 255 if np.isnan(values[row]) else bins[row]
-                tile[row, at + index] = _short(combine(_NUMBERS + np.uint64(index), np.uint64(place)))
+                tile[row, np.uint64(at + index)] = first + bins[row] - np.isnan(values[row])
         at += len(binned)
         _copy_keys(crossed, start, tile, at)
         at += len(crossed)
         for tree in range(tile.shape[1] - at):
-            reached = leaves[tree, start:]
+            reached, first = leaves[tree, start:], _short(combine(_LEAVES, np.uint64(tree)))
             for row in range(len(tile)):
-                tile[row, at + tree] = _short(combine(_LEAVES + np.uint64(tree), np.uint64(reached[row])))
+                tile[row, np.uint64(at + tree)] = first + reached[row]
 
 
 @kernel()

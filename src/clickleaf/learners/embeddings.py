@@ -9,12 +9,17 @@ from clickleaf.data.hashing import combine
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, check_table
-from clickleaf.learners.linear import entries, place
+from clickleaf.learners.linear import entries, most_inputs, place
+from clickleaf.learners.simd import load16, root, store
 
 LEAST_SIGHTINGS = 5
 """An input gets a vector once it has been seen this often. Rarer ones would only be memorised."""
 
-_FIRST_SQUARES = np.float32(1e-3)
+FIRST_SQUARES = np.float32(1e-3)
+START_SIZE = 0.02
+DECAY = np.float32(0.01)
+"""The L2 penalty on a factorization machine's vector, each time it is used."""
+ROW, PLACE = range(2)
 
 
 class Embeddings(NamedTuple):
@@ -55,26 +60,27 @@ def without_squares(embeddings: Embeddings) -> Embeddings:
     return embeddings._replace(squares=np.empty(0, np.float32))
 
 
-def most_inputs(examples: Examples, start: int, stop: int) -> int:
-    return int(np.diff(examples.offsets[start : stop + 1]).max(initial=0))
+@kernel(allocates=True)
+def active_scratch(examples: Examples, start: int, stop: int) -> tuple[I64, F32]:
+    """Room for `find_active` to list any of these rows' inputs."""
+    most = most_inputs(examples, start, stop) + 1
+    return np.empty((most, 2), np.int64), np.empty(most, np.float32)
 
 
 @kernel()
 def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I64, values: F32) -> int:
-    """List a row's inputs that have vectors: in `active` their vector's start, their place and their field."""
+    """List a row's inputs that have vectors: each one's ROW of the table, its field's PLACE, and its value."""
     vectors, sightings = embeddings.vectors, embeddings.sightings
     if row + 1 < len(examples.base):
         for entry in entries(examples, row + 1):
             prefetch(sightings, np.int64(place(sightings, examples.hashes[entry])))
     count = np.uint64(0)
     for entry in entries(examples, row):
-        hashed, field = examples.hashes[entry], examples.fields[entry]
-        start = np.int64(place(vectors, hashed)) * vectors.shape[1]
-        active[count, 0], active[count, 1], active[count, 2] = (start, embeddings.paired[field], place(vectors, hashed))
-        values[count] = examples.values[entry]
-        count += np.uint64((embeddings.paired[field] >= 0) & (sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS))
+        hashed, paired = examples.hashes[entry], embeddings.paired[examples.fields[entry]]
+        active[count, ROW], active[count, PLACE], values[count] = place(vectors, hashed), paired, examples.values[entry]
+        count += np.uint64((paired >= 0) & (sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS))
     for index in range(count):
-        prefetch(vectors, active[index, 0])
+        prefetch(vectors, active[index, ROW] * vectors.shape[1])
     return np.int64(count)
 
 
@@ -87,7 +93,7 @@ def sight(embeddings: Embeddings, examples: Examples, row: int) -> None:
         embeddings.sightings[place(embeddings.sightings, hashed)] = seen + (seen < LEAST_SIGHTINGS)
         at = place(embeddings.vectors, hashed)
         if seen == LEAST_SIGHTINGS - 1 and embeddings.squares[at] == 0:
-            embeddings.squares[at] = _FIRST_SQUARES
+            embeddings.squares[at] = FIRST_SQUARES
             key = combine(np.uint64(embeddings.seed), at)
             for lane in range(len(embeddings.start)):
                 chance = np.float32(np.int32(combine(key, np.uint64(lane)) >> np.uint64(32))) * np.float32(2.0**-31)
@@ -95,7 +101,11 @@ def sight(embeddings: Embeddings, examples: Examples, row: int) -> None:
 
 
 @kernel()
-def vector_rate(embeddings: Embeddings, at: int, rate: np.float32, square: np.float32) -> np.float32:
-    """AdaGrad's rate for a vector, once the mean `square` of this gradient's values is counted."""
-    squares = embeddings.squares[np.uint64(at)] = embeddings.squares[np.uint64(at)] + square
-    return np.float32(rate / np.sqrt(squares + _FIRST_SQUARES))
+def set_rates(embeddings: Embeddings, rate: float, active: I64, count: int, squares: F32) -> None:
+    """Count each active input's mean squared gradient, and replace it in `squares` by AdaGrad's rate."""
+    for index in range(count):
+        at = np.uint64(active[index, ROW])
+        squares[index] = embeddings.squares[at] = embeddings.squares[at] + squares[index]
+    for lane in range(0, count, 16):
+        summed = load16(squares, lane)
+        store(squares, lane, (summed * 0 + rate) / root(summed + FIRST_SQUARES))

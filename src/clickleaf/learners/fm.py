@@ -9,22 +9,21 @@ from clickleaf.arrays import F32, F64, I64, require
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
 from clickleaf.learners.embeddings import (
+    DECAY,
+    ROW,
+    START_SIZE,
     Embeddings,
+    active_scratch,
     check_embeddings,
     find_active,
-    most_inputs,
     new_embeddings,
+    set_rates,
     sight,
     start_values,
-    vector_rate,
     without_squares,
 )
-from clickleaf.learners.linear import adagrad_step, gradient, linear_logit
+from clickleaf.learners.linear import adagrad_step, gradient, linear_logit, step_scratch
 from clickleaf.learners.simd import load8, store, total
-
-START_SIZE = 0.02
-DECAY = np.float32(0.01)
-"""The L2 penalty on a vector, each time it is used."""
 
 
 class Factorized(Learner):
@@ -55,24 +54,15 @@ class Fm(Factorized, tag="fm"):
         return cls(rates, blueprint.weights(2), new_embeddings(blueprint, start, 20), 0.1 * float(rates[0]))
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
-        _learn(
-            self.table,
-            self.rates,
-            self.embeddings,
-            self.vector_rate,
-            examples,
-            start,
-            stop,
-            most_inputs(examples, start, stop),
-        )
+        _learn(self.table, self.rates, self.embeddings, self.vector_rate, examples, start, stop)
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
-        _score(self.table, self.embeddings, examples, start, stop, most_inputs(examples, start, stop), logits)
+        _score(self.table, self.embeddings, examples, start, stop, logits)
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
         width = self.embeddings.vectors.shape[-1]
-        require(width % 8 == 0, "factors")
+        require(width > 0 and width % 8 == 0, "factors")
         check_embeddings(self.embeddings, fields, fields, width, learns)
 
 
@@ -83,7 +73,7 @@ def _pairs(vectors: F32, active: I64, values: F32, count: int, sums: F32) -> flo
     for lane in range(0, len(sums), 8):
         summed = squared = load8(vectors, 0) * 0
         for index in range(count):
-            scaled = load8(vectors, active[index, 0] + lane) * values[index]
+            scaled = load8(vectors, active[index, ROW] * len(sums) + lane) * values[index]
             summed, squared = summed + scaled, squared + scaled * scaled
         store(sums, lane, summed)
         result += total(summed * summed - squared)
@@ -91,10 +81,8 @@ def _pairs(vectors: F32, active: I64, values: F32, count: int, sums: F32) -> flo
 
 
 @kernel(allocates=True)
-def _score(
-    table: F32, embeddings: Embeddings, examples: Examples, start: int, stop: int, most: int, logits: F64
-) -> None:
-    active, values = np.empty((most + 1, 3), np.int64), np.empty(most + 1, np.float32)
+def _score(table: F32, embeddings: Embeddings, examples: Examples, start: int, stop: int, logits: F64) -> None:
+    active, values = active_scratch(examples, start, stop)
     sums = np.empty(embeddings.vectors.shape[1], np.float32)
     for row in range(start, stop):
         count = find_active(embeddings, examples, row, active, values)
@@ -103,33 +91,34 @@ def _score(
 
 @kernel(allocates=True)
 def _learn(
-    table: F32, rates: F32, embeddings: Embeddings, rate: float, examples: Examples, start: int, stop: int, most: int
+    table: F32, rates: F32, embeddings: Embeddings, rate: float, examples: Examples, start: int, stop: int
 ) -> None:
-    active, values = np.empty((most + 1, 3), np.int64), np.empty(most + 1, np.float32)
-    vectors = embeddings.vectors
-    sums = np.empty(vectors.shape[1], np.float32)
+    active, values = active_scratch(examples, start, stop)
+    sums, scratch = np.empty(embeddings.vectors.shape[1], np.float32), step_scratch(examples, start, stop)
+    own_rates = scratch[1]
     for row in range(start, stop):
         count = find_active(embeddings, examples, row, active, values)
-        logit = linear_logit(table, examples, row) + _pairs(vectors, active, values, count, sums)
+        logit = linear_logit(table, examples, row) + _pairs(embeddings.vectors, active, values, count, sums)
         slope = gradient(examples, row, logit)
-        adagrad_step(table, rates, examples, row, slope)
-        _step(embeddings, np.float32(rate), active, values, count, sums, slope)
+        adagrad_step(table, rates, examples, row, slope, scratch)
+        _step(embeddings, rate, active, values, count, sums, slope, own_rates)
         sight(embeddings, examples, row)
 
 
 @kernel()
 def _step(
-    embeddings: Embeddings, rate: np.float32, active: I64, values: F32, count: int, sums: F32, slope: np.float32
+    embeddings: Embeddings, rate: float, active: I64, values: F32, count: int, sums: F32, slope: np.float32, rates: F32
 ) -> None:
-    vectors = embeddings.vectors
+    """A vector's gradient is the slope times the sum of the others. Its rate goes by the whole sum, for speed."""
+    vectors, square = embeddings.vectors, np.float32(0)
+    for lane in range(0, len(sums), 8):
+        square += total(load8(sums, lane) * load8(sums, lane)) * slope * slope / np.float32(len(sums))
     for index in range(count):
-        at, value = active[index, 0], values[index]
-        square = np.float32(0)
-        for lane in range(0, len(sums), 8):
-            step = (load8(sums, lane) - load8(vectors, at + lane) * value) * (slope * value)
-            square += total(step * step)
-        own_rate = vector_rate(embeddings, active[index, 2], rate, square / np.float32(len(sums)))
-        for lane in range(0, len(sums), 8):
-            vector = load8(vectors, at + lane)
-            step = (load8(sums, lane) - vector * value) * (slope * value) + vector * DECAY
-            store(vectors, at + lane, vector - step * own_rate)
+        rates[index] = square * values[index] * values[index]
+    set_rates(embeddings, rate, active, count, rates)
+    for lane in range(0, len(sums), 8):
+        summed = load8(sums, lane)
+        for index in range(count):
+            at, value = active[index, ROW] * len(sums) + lane, values[index]
+            vector = load8(vectors, at)
+            store(vectors, at, vector - ((summed - vector * value) * (slope * value) + vector * DECAY) * rates[index])

@@ -7,7 +7,7 @@ import msgspec
 from clickleaf.arrays import F32, F64
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
-from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, score_linear
+from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, score_linear, step_scratch
 
 
 class Ftrl(Learner, tag="ftrl"):
@@ -35,7 +35,10 @@ class Ftrl(Learner, tag="ftrl"):
         check_table(self.table, 3 if learns else 1)
 
 
-@kernel()
+@kernel(allocates=True)
 def _learn(table: F32, rates: F32, l1: float, l2: float, examples: Examples, start: int, stop: int) -> None:
+    scratch = step_scratch(examples, start, stop)
     for row in range(start, stop):
-        ftrl_step(table, rates, l1, l2, examples, row, gradient(examples, row, linear_logit(table, examples, row)))
+        ftrl_step(
+            table, rates, l1, l2, examples, row, gradient(examples, row, linear_logit(table, examples, row)), scratch
+        )

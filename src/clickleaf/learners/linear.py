@@ -6,6 +6,7 @@ from clickleaf.arrays import F32, F64
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples
+from clickleaf.learners.simd import aligned_zeros, clipped, load16, root, store
 from clickleaf.metrics import LOGIT_LIMIT
 
 LOWEST_RATE = np.float32(1e-5)
@@ -66,28 +67,54 @@ def adagrad_rate(rate: np.float32, squares: np.float32) -> np.float32:
 
 
 @kernel()
-def adagrad_step(table: F32, rates: F32, examples: Examples, row: int, slope: np.float32) -> None:
+def most_inputs(examples: Examples, start: int, stop: int) -> int:
+    most = 0
+    for row in range(start, stop):
+        most = max(most, examples.offsets[row + 1] - examples.offsets[row])
+    return most
+
+
+@kernel(allocates=True)
+def step_scratch(examples: Examples, start: int, stop: int) -> F32:
+    """Room to line up a row's inputs, so that the square roots and divisions of a step are done 16 at a time."""
+    width = most_inputs(examples, start, stop) // 16 * 16 + 16
+    return aligned_zeros(5 * width).reshape(5, width)
+
+
+@kernel()
+def adagrad_step(table: F32, rates: F32, examples: Examples, row: int, slope: np.float32, scratch: F32) -> None:
     """The table's second column is each input's sum of squared gradients."""
+    floor = np.float32(LOWEST_RATE / max(examples.trials[row], 1.0))  # it must not turn a heavy row into a leap
+    first = np.uint64(examples.offsets[row])
     for entry in entries(examples, row):
         at, step = place(table, examples.hashes[entry]), slope * examples.values[entry]
-        squares = table[at, 1] = table[at, 1] + step * step
-        table[at, 0] -= max(adagrad_rate(rates[examples.fields[entry]], squares), _floor(examples, row)) * step
+        scratch[0, entry - first] = table[at, 1] = table[at, 1] + step * step
+    for lane in range(0, examples.offsets[row + 1] - examples.offsets[row], 16):
+        squares = load16(scratch, lane)
+        store(scratch, lane, (squares * 0 + 1) / (root(squares) + _BETA))
+    for entry in entries(examples, row):
+        rate = max(rates[examples.fields[entry]] * scratch[0, entry - first], floor)
+        table[place(table, examples.hashes[entry]), 0] -= rate * slope * examples.values[entry]
 
 
 @kernel()
-def _floor(examples: Examples, row: int) -> np.float32:
-    """The paper's floor, which keeps old inputs learning. It must not turn a heavy row into a leap."""
-    return np.float32(LOWEST_RATE / max(examples.trials[row], 1.0))
-
-
-@kernel()
-def ftrl_step(table: F32, rates: F32, l1: float, l2: float, examples: Examples, row: int, slope: np.float32) -> None:
+def ftrl_step(
+    table: F32, rates: F32, l1: float, l2: float, examples: Examples, row: int, slope: np.float32, scratch: F32
+) -> None:
     """The table's columns are w, z and the square root of n, in McMahan's names."""
+    first, width = np.uint64(examples.offsets[row]), scratch.shape[1]
     for entry in entries(examples, row):
-        at, step = place(table, examples.hashes[entry]), slope * examples.values[entry]
-        per_rate = np.float32(1) / rates[examples.fields[entry]]
-        root = np.sqrt(table[at, 2] * table[at, 2] + step * step)
-        z = table[at, 1] + step - table[at, 0] * (root - table[at, 2]) * per_rate
-        excess = z - min(max(z, np.float32(-l1)), np.float32(l1))
-        table[at, 0] = np.float32(0) - excess / ((_BETA + root) * per_rate + np.float32(l2))
-        table[at, 1], table[at, 2] = z, root
+        at, lane = place(table, examples.hashes[entry]), entry - first
+        scratch[0, lane], scratch[1, lane], scratch[2, lane] = table[at, 0], table[at, 1], table[at, 2]
+        scratch[3, lane], scratch[4, lane] = examples.values[entry], rates[examples.fields[entry]]
+    for lane in range(0, examples.offsets[row + 1] - examples.offsets[row], 16):
+        old_root, rate = load16(scratch, 2 * width + lane), load16(scratch, 4 * width + lane)
+        step = load16(scratch, 3 * width + lane) * slope
+        new_root = root(old_root * old_root + step * step)
+        z = load16(scratch, width + lane) + step - load16(scratch, lane) * (new_root - old_root) / rate
+        store(scratch, lane, (clipped(z, l1) - z) * rate / (new_root + _BETA + rate * l2))
+        store(scratch, width + lane, z)
+        store(scratch, 2 * width + lane, new_root)
+    for entry in entries(examples, row):
+        at, lane = place(table, examples.hashes[entry]), entry - first
+        table[at, 0], table[at, 1], table[at, 2] = scratch[0, lane], scratch[1, lane], scratch[2, lane]

@@ -9,7 +9,16 @@ from clickleaf.arrays import F32, F64
 from clickleaf.config import Schedule
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
-from clickleaf.learners.linear import LOWEST_RATE, adagrad_step, entries, gradient, linear_logit, place, score_linear
+from clickleaf.learners.linear import (
+    LOWEST_RATE,
+    adagrad_step,
+    entries,
+    gradient,
+    linear_logit,
+    place,
+    score_linear,
+    step_scratch,
+)
 
 PAPER_RATES: dict[Schedule, float] = {
     "per-coordinate": 0.1,
@@ -51,24 +60,31 @@ class Logistic(Learner, tag="logistic"):
         check_table(self.table, 2 if learns else 1)
 
 
-@kernel()
+@kernel(allocates=True)
 def _learn(table: F32, rates: F32, schedule: int, rows_before: int, examples: Examples, start: int, stop: int) -> None:
+    scratch = step_scratch(examples, start, stop)
     for row in range(start, stop):
         slope = gradient(examples, row, linear_logit(table, examples, row))
         if schedule == _PER_COORDINATE:
-            adagrad_step(table, rates, examples, row, slope)
-            continue
-        # These schedules ignore a gradient's size, so a heavy row gets no more than a Newton step.
-        inputs = examples.offsets[row + 1] - examples.offsets[row]
-        heavy = max(examples.trials[row] - 1, 0) * inputs / 4
-        for entry in entries(examples, row):
-            at, rate = place(table, examples.hashes[entry]), rates[examples.fields[entry]]
-            table[at, 1] += 1
-            if schedule == _PER_WEIGHT_SQRT:
-                rate /= np.sqrt(table[at, 1])
-            elif schedule == _PER_WEIGHT:
-                rate /= table[at, 1]
-            elif schedule == _GLOBAL:
-                rate /= np.float32(np.sqrt(rows_before + row + 1))
-            rate = max(rate, LOWEST_RATE)
-            table[at, 0] -= rate / (1 + rate * heavy) * slope * examples.values[entry]
+            adagrad_step(table, rates, examples, row, slope, scratch)
+        else:
+            _scheduled_step(table, rates, schedule, rows_before + row + 1, examples, row, slope)
+
+
+@kernel()
+def _scheduled_step(
+    table: F32, rates: F32, schedule: int, t: int, examples: Examples, row: int, slope: np.float32
+) -> None:
+    # These schedules ignore a gradient's size, so a heavy row gets no more than a Newton step.
+    heavy = max(examples.trials[row] - 1, 0) * (examples.offsets[row + 1] - examples.offsets[row]) / 4
+    for entry in entries(examples, row):
+        at, rate = place(table, examples.hashes[entry]), rates[examples.fields[entry]]
+        table[at, 1] += 1
+        if schedule == _PER_WEIGHT_SQRT:
+            rate /= np.sqrt(table[at, 1])
+        elif schedule == _PER_WEIGHT:
+            rate /= table[at, 1]
+        elif schedule == _GLOBAL:
+            rate /= np.float32(np.sqrt(t))
+        rate = max(rate, LOWEST_RATE)
+        table[at, 0] -= rate / (1 + rate * heavy) * slope * examples.values[entry]

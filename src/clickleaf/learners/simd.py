@@ -1,4 +1,4 @@
-"""Short vectors of float32 for kernels, with `+`, `-` and `*`.
+"""Short vectors of float32 for kernels, with `+`, `-`, `*` and `/`.
 
 Embeddings are a few floats long: too short for Numba's loop vectoriser, which would leave them scalar.
 """
@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from clickleaf.intrinsics import INT, address, operation
+from clickleaf.arrays import F32
+from clickleaf.intrinsics import INT, address, operation, repeated
+from clickleaf.jit import kernel
 
 _FLOAT = ir.FloatType()
 
@@ -71,10 +74,7 @@ def _define(symbol: Any, instruction: str) -> None:
     @operation
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            other = arguments[1]
-            if right != left:
-                other = builder.insert_element(left.vector(ir.Undefined), other, INT(0))
-                other = builder.shuffle_vector(other, other, ir.VectorType(INT, left.lanes)(None))
+            other = arguments[1] if right == left else repeated(builder, arguments[1], left.lanes)
             return getattr(builder, instruction)(arguments[0], other, flags=("contract",))
 
         return left(left, right if right == left else numba.float32), emit
@@ -85,3 +85,52 @@ def _define(symbol: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _lanewise(builder: Any, name: str, kind: Floats, arguments: Any) -> Any:
+    function_type = ir.FunctionType(kind.vector, [kind.vector] * len(arguments))
+    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v{kind.lanes}f32")
+    return builder.call(function, arguments)
+
+
+@operation
+def root(typing: Any, floats: Any) -> Any:
+    return floats(floats), lambda context, builder, signature, arguments: _lanewise(builder, "sqrt", floats, arguments)
+
+
+@operation
+def clipped(typing: Any, floats: Any, limit: Any) -> Any:
+    """Each lane kept between `-limit` and `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        high = repeated(builder, arguments[1], floats.lanes)
+        under = _lanewise(builder, "minnum", floats, [arguments[0], high])
+        return _lanewise(builder, "maxnum", floats, [under, builder.fneg(high)])
+
+    return floats(floats, numba.float32), emit
+
+
+@operation
+def transposed(typing: Any, rows: Any) -> Any:
+    """Four vectors of 16, seen as a square of four by four quads, with rows and columns exchanged."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def pick(left: Any, right: Any, *quads: int) -> Any:
+            lanes = [4 * quad + lane for quad in quads for lane in range(4)]
+            return builder.shuffle_vector(left, right, ir.VectorType(INT, 16)(lanes))
+
+        a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
+        halves = [(pick(a, b, *quads), pick(c, d, *quads)) for quads in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        columns = [pick(*half, *quads) for half in halves for quads in ((0, 2, 4, 6), (1, 3, 5, 7))]
+        return context.make_tuple(builder, rows, columns)
+
+    return rows(rows), emit
+
+
+@kernel(allocates=True)
+def aligned_zeros(count: int) -> F32:
+    """Starting on a cache line, so that no vector of 16 straddles two."""
+    padded = np.zeros(count + 16, np.float32)
+    start = -np.int64(padded.ctypes.data) % 64 // 4
+    return padded[start : start + count]

@@ -66,9 +66,8 @@ class Softmax(ClassLearner, tag="softmax"):
 
 
 @kernel()
-def _own(weights: F32, classes: int, hashed: np.uint32) -> F32:
-    start = np.int64(hashed) & (len(weights) - classes - 1)
-    return weights[start : start + classes]
+def _start(weights: F32, classes: int, hashed: np.uint32) -> int:
+    return int(np.int64(hashed) & (len(weights) - classes - 1))
 
 
 @kernel(reorder=True)
@@ -76,7 +75,7 @@ def _softmax(weights: F32, log_priors: F32, examples: Examples, row: int, p: F32
     for at in range(len(p)):
         p[at] = log_priors[at]
     for entry in entries(examples, row):
-        own, value = _own(weights, len(p), examples.hashes[entry]), examples.values[entry]
+        own, value = weights[_start(weights, len(p), examples.hashes[entry]) :], examples.values[entry]
         for at in range(len(p)):
             p[at] += own[at] * value
     highest, total = p[0], 0.0
@@ -114,5 +113,5 @@ def _learn(weights: F32, squares: F32, log_priors: F32, rates: F32, examples: Ex
         slopes[int(examples.clicks[row])] -= 1
         for entry in entries(examples, row):
             hashed, value = examples.hashes[entry], np.float32(examples.values[entry] * examples.trials[row])
-            own, own_squares = _own(weights, len(slopes), hashed), _own(squares, len(slopes), hashed)
-            _step(own, own_squares, slopes, value, rates[examples.fields[entry]])
+            at = _start(weights, len(slopes), hashed)
+            _step(weights[at:], squares[at:], slopes, value, rates[examples.fields[entry]])

@@ -11,17 +11,20 @@ from clickleaf.learners import network
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
 from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import (
+    PLACE,
+    ROW,
+    START_SIZE,
     Embeddings,
+    active_scratch,
     check_embeddings,
     find_active,
-    most_inputs,
     new_embeddings,
+    set_rates,
     sight,
     start_values,
-    vector_rate,
     without_squares,
 )
-from clickleaf.learners.linear import ftrl_step, gradient, linear_logit
+from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, most_inputs, step_scratch
 from clickleaf.learners.network import MINIBATCH, TILE, adagrad, backward, forward
 from clickleaf.learners.simd import load8, store, total
 
@@ -48,7 +51,7 @@ class WideDeep(Learner, tag="wide-deep"):
     @classmethod
     def create(cls, blueprint: Blueprint) -> Self:
         config, rates = blueprint.config, blueprint.rates(0.025)
-        embeddings = new_embeddings(blueprint, start_values(config.factors or 8, 8, 0.02), 20)
+        embeddings = new_embeddings(blueprint, start_values(config.factors or 8, 8, START_SIZE), 20)
         inputs = (blueprint.paired.max() + 1) * len(embeddings.start) + blueprint.dense
         sizes = np.array([max(inputs, 1), *config.hidden, 1], np.int64)
         squares = allocate((network.parameter_count(sizes),), np.float32, "The network", "Lower --hidden.")
@@ -74,12 +77,11 @@ class WideDeep(Learner, tag="wide-deep"):
         wide = (self.table, self.rates, self.l1, self.l2)
         deep = (self.embeddings, self.sizes, self.parameters, self.squares, self.network_rate, self.vector_rate)
         with single_threaded_blas():
-            _learn(*wide, *deep, examples, start, stop, most_inputs(examples, start, stop))
+            _learn(*wide, *deep, examples, start, stop)
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
-        most = most_inputs(examples, start, stop)
         with single_threaded_blas():
-            _score(self.table, self.embeddings, self.sizes, self.parameters, examples, start, stop, most, logits)
+            _score(self.table, self.embeddings, self.sizes, self.parameters, examples, start, stop, logits)
 
     def snapshot(self) -> Self:
         return msgspec.structs.replace(
@@ -111,8 +113,8 @@ def _gather(embeddings: Embeddings, examples: Examples, row: int, active: I64, v
     count, width = find_active(embeddings, examples, row, active, values), embeddings.vectors.shape[1]
     for index in range(count):
         for lane in range(0, width, 8):
-            at = active[index, 1] * width + lane
-            store(x, at, load8(x, at) + load8(embeddings.vectors, active[index, 0] + lane) * values[index])
+            at = active[index, PLACE] * width + lane
+            store(x, at, load8(x, at) + load8(embeddings.vectors, active[index, ROW] * width + lane) * values[index])
     numbers = x[len(x) - examples.dense.shape[1] :]
     for at in range(len(numbers)):
         numbers[at] = examples.dense[row, at]
@@ -120,14 +122,18 @@ def _gather(embeddings: Embeddings, examples: Examples, row: int, active: I64, v
 
 
 @kernel()
-def _scatter(embeddings: Embeddings, rate: np.float32, active: I64, values: F32, count: int, slopes: F32) -> None:
+def _scatter(
+    embeddings: Embeddings, rate: float, active: I64, values: F32, count: int, slopes: F32, rates: F32
+) -> None:
     vectors, width = embeddings.vectors, embeddings.vectors.shape[1]
     for index in range(count):
-        at, field, value = active[index, 0], active[index, 1] * width, values[index]
-        square = np.float32(0)
-        for lane in range(0, width, 8):
-            square += total(load8(slopes, field + lane) * load8(slopes, field + lane))
-        step = value * vector_rate(embeddings, active[index, 2], rate, square * value * value / np.float32(width))
+        field, square = active[index, PLACE] * width, np.float32(0)
+        for lane in range(field, field + width, 8):
+            square += total(load8(slopes, lane) * load8(slopes, lane))
+        rates[index] = square * values[index] * values[index] * np.float32(1 / width)
+    set_rates(embeddings, rate, active, count, rates)
+    for index in range(count):
+        at, field, step = active[index, ROW] * width, active[index, PLACE] * width, values[index] * rates[index]
         for lane in range(0, width, 8):
             store(vectors, at + lane, load8(vectors, at + lane) - load8(slopes, field + lane) * step)
 
@@ -141,10 +147,9 @@ def _score(
     examples: Examples,
     start: int,
     stop: int,
-    most: int,
     logits: F64,
 ) -> None:
-    active, values = np.empty((most + 1, 3), np.int64), np.empty(most + 1, np.float32)
+    active, values = active_scratch(examples, start, stop)
     for first in range(start, stop, MINIBATCH):
         rows = min(MINIBATCH, stop - first)
         x = np.zeros((-(-rows // TILE) * TILE, sizes[0]), np.float32)
@@ -170,10 +175,10 @@ def _learn(
     examples: Examples,
     start: int,
     stop: int,
-    most: int,
 ) -> None:
     """The wide side steps after every row, and the deep side after every minibatch."""
-    active, values = np.empty((MINIBATCH, most + 1, 3), np.int64), np.empty((MINIBATCH, most + 1), np.float32)
+    most, scratch = most_inputs(examples, start, stop), step_scratch(examples, start, stop)
+    active, values = np.empty((MINIBATCH, most + 1, 2), np.int64), np.empty((MINIBATCH, most + 1), np.float32)
     counts, slopes = np.empty(MINIBATCH, np.int64), np.empty((MINIBATCH, 1), np.float32)
     gradients, embedded = np.empty_like(parameters), embeddings.paired.max() >= 0
     for first in range(start, stop, MINIBATCH):
@@ -185,8 +190,8 @@ def _learn(
         deep = outputs[-1]
         for row in range(MINIBATCH):
             slopes[row, 0] = gradient(examples, first + row, linear_logit(table, examples, first + row) + deep[row, 0])
-            ftrl_step(table, rates, l1, l2, examples, first + row, slopes[row, 0])
+            ftrl_step(table, rates, l1, l2, examples, first + row, slopes[row, 0], scratch)
         of_inputs = backward(parameters, sizes, outputs, slopes, gradients, embedded)
         adagrad(parameters, squares, gradients, np.float32(network_rate))
         for row in range(MINIBATCH if embedded else 0):
-            _scatter(embeddings, np.float32(embedding_rate), active[row], values[row], counts[row], of_inputs[row])
+            _scatter(embeddings, embedding_rate, active[row], values[row], counts[row], of_inputs[row], scratch[0])

@@ -52,8 +52,8 @@ def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
     def attempt(scale: float) -> Trial:
         learner = model_with(scale).layer.learner
 
-        def judge() -> tuple[float, F64]:
-            return float(-np.log(learner.likelihoods(asked) + 1e-15) @ asked.trials), np.empty(0)
+        def judge() -> tuple[F64, F64]:
+            return -np.log(learner.likelihoods(asked) + 1e-15) * asked.trials, np.empty(0)
 
         return with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, most)
 
@@ -61,7 +61,7 @@ def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
         trial = (
             search_rate(attempt, *((0, 0) if config.rate else (-3, 3)))
             if searched or most > 1
-            else Trial(0.0, np.empty(0))
+            else Trial(np.empty(0), np.empty(0))
         )
     model, folds = model_with(trial.scale), Folds(spool.rows, bool(config.time), config.seed)
     for _ in range(trial.passes):

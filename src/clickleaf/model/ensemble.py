@@ -12,16 +12,19 @@ from clickleaf.config import Config
 from clickleaf.data.hashing import uniform
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
+from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners.base import Blueprint, Examples
 from clickleaf.model.head import Encoder, Head, Layer, Member
 from clickleaf.model.recipes import Recipe
 from clickleaf.model.sample import Part, can_judge
-from clickleaf.model.tuning import blueprint_for, create, loss_of, with_early_stopping
+from clickleaf.model.tuning import Trial, blueprint_for, create, losses_of, search_rate, with_early_stopping
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import MOST_TREES, Grower, Style
 
 _FINAL_RATE = 0.06
+_REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
+_SEARCHED_INPUTS = 750_000
 _MOST_FFM_FIELDS = 48  # its cost grows with their square
 _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
 
@@ -47,16 +50,21 @@ class _Candidate:
         return blueprint_for(self.config, self.encoder, sample, self.bits, on_base=False)
 
     def audition(self, train: Part, held: Part, bias: float) -> F64:
-        """Choose its passes. Returns its term of the held-out logits."""
+        """Choose its rate and passes. Returns its term of the held-out logits."""
         taught, asked = self.examples(train, bias, shuffled=True), self.examples(held, bias, shuffled=False)
-        learner = create(self.blueprint(taught), self.scale)
 
-        def judge() -> tuple[float, F64]:
-            logits = learner.logits(asked)
-            return loss_of(logits, asked), logits - asked.base
+        def attempt(scale: float) -> Trial:
+            learner = create(self.blueprint(taught), self.scale * scale)
 
-        trial = with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, self.most_passes)
-        self.passes = trial.passes
+            def judge() -> tuple[F64, F64]:
+                logits = learner.logits(asked)
+                return losses_of(logits, asked), logits - asked.base
+
+            return with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, self.most_passes)
+
+        cheap = taught.rows < len(taught.hashes) // 2 < _SEARCHED_INPUTS
+        trial = search_rate(attempt, 0, 3 if cheap else 0)
+        self.scale, self.passes = self.scale * trial.scale, trial.passes
         return trial.outputs
 
     def fit(self, whole: Part, bias: float) -> Member:
@@ -75,6 +83,7 @@ class Ensemble:
     recipe: Recipe
     bias: float
     bits: int
+    crosses: list[Cross]
     forest: Forest | None = None
     style: Style | None = None
     candidates: list[_Candidate] = field(default_factory=list)
@@ -96,7 +105,7 @@ class Ensemble:
                 forest = grower.grow(
                     self._slowed(style) if config.trees else style, config.trees, held.tree_rows(self.bias)
                 )
-                trials.append((loss_of(asked.base + forest.route(held.frame, 0)[0], asked), style, forest))  # type: ignore[arg-type]
+                trials.append((losses_of(asked.base + forest.route(held.frame, 0)[0], asked).sum(), style, forest))  # type: ignore[arg-type]
             else:
                 count, loss = grower.cross_validate(style)
                 trials.append((loss, style, grower.grow(style, config.trees or count)))
@@ -121,7 +130,7 @@ class Ensemble:
         config, forest = self.schema.config, self.forest
         if regrow and len(forest):
             style = self._slowed(self.style)
-            count = config.trees or min(MOST_TREES, round(1.1 * len(forest) * self.style.rate / style.rate))
+            count = config.trees or min(MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate))
             forest = Grower(whole.tree_rows(self.bias), config.seed, self.threads).grow(style, count)
         chosen = [candidate for candidate in self.candidates if candidate.weight]
         with progress.task("Fitting the blend"):
@@ -142,11 +151,11 @@ class Ensemble:
         schema, plain = self.schema, Config(seed=self.schema.config.seed)
         assert train.frame is not None
         dense = Encoder(Inputs.plan(schema, train.batch, [], 0, raw=False), Scaler.fit(train.frame))
-        raw = Encoder(Inputs.plan(schema, train.batch, [], 0))
+        raw = Encoder(Inputs.plan(schema, train.batch, self.crosses, 0))
         narrow = len(schema.columns) + len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_FIELDS
         pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
         return [
-            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 4, self.bits),
+            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 6, self.bits),
             _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, 2.0, 30, 8),
         ]
 
@@ -157,5 +166,5 @@ def _blend(asked: Examples, terms: Array) -> list[float]:
     options = [
         np.array([10 - sum(rest), *rest]) / 10 for rest in product(range(10), repeat=len(terms) - 1) if sum(rest) < 10
     ]
-    costs = [loss_of(asked.base + w @ terms, asked) + _BLEND_PRIOR * np.square(w - even).sum() for w in options]
+    costs = [losses_of(asked.base + w @ terms, asked).sum() + _BLEND_PRIOR * np.square(w - even).sum() for w in options]
     return [float(weight) for weight in options[int(np.argmin(costs))]]

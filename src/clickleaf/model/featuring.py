@@ -24,6 +24,7 @@ from clickleaf.trees.importers import import_file
 
 _SCREENED_ROWS = 150_000
 _SCREENED_COLUMNS = 22
+_FIRST_STYLE, _FIRST_TREES = Style(15, 0.08, 0.3), 12  # a full fit would leave residuals that it has memorised
 _NOISE_P_VALUE = 0.05
 
 
@@ -72,7 +73,7 @@ def find_crosses(
     batch = train.take(np.arange(0, len(train), len(train) // _SCREENED_ROWS + 1))
     rows = Part(batch, treatments.frame(batch, folds.of(batch))).tree_rows(bias)
     threads = parallel.thread_count(schema.config.threads)
-    forest = Grower(rows, schema.config.seed, threads).grow(Style(15, 0.25, 0.3), 30)
+    forest = Grower(rows, schema.config.seed, threads).grow(_FIRST_STYLE, _FIRST_TREES)
     p = sigmoid(rows.base + forest.route(rows.frame, 0, threads)[0])
     gains = dict.fromkeys((column.name for column in schema.columns), 0.0)
     for variable, gain in zip(treatments.variables(schema), forest.trees.gain_by_feature(), strict=True):

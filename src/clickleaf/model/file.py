@@ -33,7 +33,7 @@ def write(path: PathLike, state: Any, pack: bool = True) -> None:
         return {"array": name}
 
     structure = msgspec.json.encode(state, enc_hook=stash).decode()
-    header = {"format": FORMAT_VERSION, "checksum": _checksum(structure, tensors), "state": structure}
+    header = {"format": FORMAT_VERSION, "checksum": checksum(structure, tensors), "state": structure}
     with replacing(path) as draft:
         draft.touch()
         mode = stat.S_IMODE(draft.stat().st_mode)  # safetensors would make the file private
@@ -52,7 +52,7 @@ def _used_rows(array: Array) -> Array:
     return np.asarray(np.logical_or.reduce([column != 0 for column in bits.T]))  # NumPy is slow over short rows
 
 
-def _checksum(structure: str, tensors: dict[str, Array]) -> str:
+def checksum(structure: str, tensors: dict[str, Array]) -> str:
     digest = xxhash.xxh3_64(structure.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
@@ -76,7 +76,7 @@ def read(path: PathLike, kind: Any) -> tuple[Any, str]:
             if header.format > FORMAT_VERSION:
                 raise InputError(f"{path} is in format {header.format}, from a newer clickleaf. Upgrade to open it.")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(header.state, tensors) != header.checksum:
+        if checksum(header.state, tensors) != header.checksum:
             raise ValueError("its checksum does not match")
         return msgspec.json.decode(header.state, type=kind, dec_hook=_unstasher(tensors)), header.checksum
     except InputError:

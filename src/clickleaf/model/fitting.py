@@ -34,7 +34,7 @@ from clickleaf.model.tuning import Trial
 
 _MOST_SAMPLED_ROWS = 500_000
 _HISTORY_CROSSES = 6
-_WIDE_CROSSES = 12
+_LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 
 
 def record_held_out(model: ClickModel, held: Batch, logits: F64, rows: int) -> None:
@@ -43,6 +43,13 @@ def record_held_out(model: ClickModel, held: Batch, logits: F64, rows: int) -> N
         model.held_out = msgspec.structs.replace(metrics.score(p, *counts, model.background), rows=rows)
         if baseline := model.config.baseline:
             model.held_out_baseline = metrics.compare(p, held.notes[baseline], *counts, model.background)
+
+
+def level_shift(logits: F64, sample: Batch, rows: int) -> float:
+    """What makes the mean prediction right. Later rows count for more, as the future is likelier to resemble them."""
+    weights = np.exp2(_LEVEL_HALVINGS * (sample.serial / rows - 1))
+    counts = weights * sample.clicks, weights * sample.trials
+    return metrics.level_shift(logits, *counts, sample.kept_negatives, sample.coverage)
 
 
 class Fitting:
@@ -60,6 +67,7 @@ class Fitting:
         self.bits = table_bits(spool, len(schema.columns) + len(self.sample.bags.keys) / len(self.sample))
         self.periods = Periods.fit(self.sample)
         self.crosses = featuring.named_crosses(schema)
+        self.found: list[Cross] = []
 
     def _thinning(self) -> Thinning:
         config, spool = self.config, self.spool
@@ -79,7 +87,7 @@ class Fitting:
             model.slots = Slots.fit(self.schema, self.sample)
             self.sample = model.with_slots(self.sample)
             if self.sample.offset.any():  # the level is now the top slot's
-                self.bias = metrics.level_shift(self.sample.offset, *self._outcomes(self.sample))
+                self.bias = level_shift(self.sample.offset, self.sample, self.spool.rows)
         self._fit_features()
         heads = [_HeadFitting(self, fresh) for fresh in ([False, True] if model.history else [False])]
         for head in heads:
@@ -95,10 +103,6 @@ class Fitting:
             model.treatments.rates = model.treatments.rates.frozen()
         return model
 
-    @staticmethod
-    def _outcomes(batch: Batch) -> tuple[F64, F64, float, float]:
-        return batch.clicks, batch.trials, batch.kept_negatives, batch.coverage
-
     def in_period(self, batch: Batch) -> Batch:
         return replace(batch, offset=batch.offset + self.periods(batch.time))
 
@@ -111,13 +115,12 @@ class Fitting:
     def _fit_features(self) -> None:
         config, schema, model = self.config, self.schema, self.model
         train = self.in_period(split(self.sample, self.folds)[0])
-        wants_wide = learner_named(config.learner).takes_crosses and config.auto_crosses != 0 and not config.forest
-        found: list[Cross] = []
+        found = self.found
         if self.recipe.styles:
             treatments = featuring.start_treatments(schema, train, self.folds, self.spool.trials)
             featuring.count(treatments, self._rows(held_out=False), self.folds)
             featuring.prune_codes(schema, treatments, train, self.folds)
-            found = featuring.find_crosses(schema, treatments, train, self.folds, self.bias, self.recipe.crosses)
+            found += featuring.find_crosses(schema, treatments, train, self.folds, self.bias, self.recipe.crosses)
             if found:
                 featuring.count(treatments, self._rows(held_out=False), self.folds, found)
             treatments.crosses += found
@@ -132,17 +135,16 @@ class Fitting:
             self.spool.close()
             self.spool = met
             self.sample = self._draw_sample()
-        if wants_wide:
-            self.crosses = self.crosses + found[:_WIDE_CROSSES]
 
 
 class _HeadFitting:
     def __init__(self, fitting: Fitting, fresh: bool) -> None:
         self.fitting, self.fresh = fitting, fresh
-        self.ensemble = Ensemble(fitting.schema, fitting.recipe, fitting.bias, fitting.bits)
-        self.last = LastLayer(fitting.schema, fitting.crosses, fitting.bits, tracking=fresh)
+        wide = learner_named(fitting.config.learner).takes_crosses
+        self.ensemble = Ensemble(fitting.schema, fitting.recipe, fitting.bias, fitting.bits, fitting.crosses + fitting.found)
+        self.last = LastLayer(fitting.schema, fitting.crosses + fitting.found * wide, fitting.bits, tracking=fresh)
         self.head = Head(fitting.bias)
-        self.trial = Trial(0.0, np.empty(0))
+        self.trial = Trial(np.empty(0), np.empty(0))
         self.held_logits = np.empty(0)
 
     def _part(self, batch: Batch, out_of_fold: bool = True) -> Part:
@@ -191,7 +193,7 @@ class _HeadFitting:
             self._pass_over_log(head, whole)
         if not self.fresh:
             logits = head.logits(*whole) - (whole.batch.offset - fitting.sample.offset)
-            head.bias += metrics.level_shift(logits, *fitting._outcomes(fitting.sample))
+            head.bias += level_shift(logits, fitting.sample, fitting.spool.rows)
         return head
 
     def _pass_over_log(self, head: Head, whole: Part) -> None:

@@ -1,6 +1,6 @@
 """Which columns matter: the trees' cumulative loss reduction, summed over what each column gave rise to."""
 
-from collections import Counter
+from collections import defaultdict
 
 import msgspec
 
@@ -25,17 +25,26 @@ def is_historical(model: ClickModel, variable: Variable) -> bool:
 
 
 def importance(model: ClickModel) -> list[Importance]:
-    """Largest first. A cross's gain is split among its columns, and overall history goes to the time."""
+    """Largest first. Overall history counts toward the time column.
+
+    A cross's gain is split by what its columns gain alone, so that noise gets no credit for its company.
+    """
     head = model.heads[-1]
     if head.forest is None:
         return []
+    by_variable = list(zip(model.variables(head), head.forest.trees.gain_by_feature().tolist(), strict=True))
+    alone: defaultdict[str, float] = defaultdict(lambda: 1e-9)
+    for variable, gain in by_variable:
+        if len(variable.sources) == 1:
+            alone[variable.sources[0]] += gain
     gains = dict.fromkeys((column.name for column in model.schema.columns), 0.0)
-    historical: Counter[str] = Counter()
-    for variable, gain in zip(model.variables(head), head.forest.trees.gain_by_feature().tolist(), strict=True):
+    historical: defaultdict[str, float] = defaultdict(float)
+    for variable, gain in by_variable:
         sources = variable.sources or (model.config.time or "",)
         for source in sources:
-            gains[source] = gains.get(source, 0.0) + gain / len(sources)
-            historical[source] += gain / len(sources) * is_historical(model, variable)
+            part = gain * alone[source] / sum(alone[name] for name in sources)
+            gains[source] = gains.get(source, 0.0) + part
+            historical[source] += part * is_historical(model, variable)
     total = sum(gains.values()) or 1.0
     ranked = sorted(gains, key=lambda name: -gains[name])
     return [Importance(name, gains[name] / total, historical[name] / total) for name in ranked]

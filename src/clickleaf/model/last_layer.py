@@ -17,7 +17,7 @@ from clickleaf.model.head import Encoder, Head, Layer
 from clickleaf.model.recipes import recipe_for
 from clickleaf.model.replay import lessons_due, predict_then_learn
 from clickleaf.model.sample import Part, can_judge
-from clickleaf.model.tuning import Trial, blueprint_for, create, loss_of, search_rate, with_early_stopping
+from clickleaf.model.tuning import Trial, blueprint_for, create, losses_of, search_rate, with_early_stopping
 
 _CALIBRATION_ROWS = 50_000
 
@@ -63,13 +63,13 @@ class LastLayer:
         def attempt(scale: float) -> Trial:
             learner = create(blueprint, scale)
 
-            def judge() -> tuple[float, F64]:
+            def judge() -> tuple[F64, F64]:
                 if due is not None:
                     logits = predict_then_learn(learner, asked, asked, due)
                 else:
                     logits = learner.logits(asked)
                     logits += level_shift(learner.logits(spread), *spread[6:]) if spread else 0
-                return loss_of(logits, asked), logits
+                return losses_of(logits, asked), logits
 
             trial = with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, most_passes)
             return trial if judged else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
@@ -77,7 +77,9 @@ class LastLayer:
         if config.rate or not judged:
             return attempt(1.0)
         with progress.task("Choosing the learning rate"):
-            return search_rate(attempt, -1 if _has_base(head) and not self.tracking else -5, 5)
+            if _has_base(head) and not self.tracking:  # too high a rate would overfit the log's last hours
+                return search_rate(attempt, -1, 5, doubt=2.5)
+            return search_rate(attempt, -5, 5)
 
 
 def _has_base(head: Head) -> bool:

@@ -15,6 +15,7 @@ from clickleaf.model.head import Encoder
 
 MOST_PAIRED_FIELDS = 128
 _RATE_STEP = 2.5
+_RUNS = 8
 _LEAF_SCALE, _RAW_SCALE = 0.02, 0.1
 
 
@@ -37,42 +38,50 @@ def create(blueprint: Blueprint, scale: float = 1.0) -> Learner:
     return learner_named(blueprint.config.learner).create(replace(blueprint, scales=scales))
 
 
-def loss_of(logits: Array, examples: Examples) -> float:
-    """Log loss, in nats, of the rows as they were observed."""
-    p = observed(logits, examples.kept_negatives, examples.coverage)
-    return float(losses(p, examples.clicks, examples.trials).sum())
+def losses_of(logits: Array, examples: Examples) -> F64:
+    """Log loss, in nats, of each row as it was observed."""
+    return losses(observed(logits, examples.kept_negatives, examples.coverage), examples.clicks, examples.trials)
 
 
 @dataclass(frozen=True)
 class Trial:
-    loss: float
+    losses: F64
     outputs: F64
     """What the learner said of the held-out rows."""
     scale: float = 1.0
     passes: int = 1
 
+    @property
+    def loss(self) -> float:
+        return float(self.losses.sum())
 
-def with_early_stopping(learn_once: Callable[[], None], judge: Callable[[], tuple[float, F64]], most: int) -> Trial:
+    def beats(self, other: "Trial", doubt: float) -> bool:
+        """By `doubt` standard errors. They come from runs of rows, since neighbours in time err together."""
+        gains = np.array([run.sum() for run in np.array_split(other.losses - self.losses, _RUNS)])
+        return bool(gains.mean() > doubt * gains.std(ddof=1) / np.sqrt(_RUNS))
+
+
+def with_early_stopping(learn_once: Callable[[], None], judge: Callable[[], tuple[F64, F64]], most: int) -> Trial:
     best = None
     for passes in range(1, most + 1):
         learn_once()
-        loss, outputs = judge()
-        if best and not loss < best.loss * (1 - 1e-4):
+        trial = Trial(*judge(), passes=passes)
+        if best and not trial.loss < best.loss * (1 - 1e-4):
             break
-        best = Trial(loss, outputs, passes=passes)
+        best = trial
     assert best
     return best
 
 
-def search_rate(attempt: Callable[[float], Trial], lowest: int, highest: int) -> Trial:
-    """Climb from the default rate, by at most so many steps down or up, for as long as that helps."""
+def search_rate(attempt: Callable[[float], Trial], lowest: int, highest: int, doubt: float = 0.0) -> Trial:
+    """Climb from the default rate, by at most so many steps down or up. A step up must overcome `doubt`."""
 
     @cache
     def at(step: int) -> Trial:
         return replace(attempt(_RATE_STEP**step), scale=_RATE_STEP**step)
 
     step = 0
-    for direction in (-1, 1):
-        while lowest <= step + direction <= highest and at(step + direction).loss < at(step).loss:
+    for direction, needed in ((-1, 0.0), (1, doubt)):
+        while lowest <= step + direction <= highest and at(step + direction).beats(at(step), needed):
             step += direction
     return at(step)

@@ -12,6 +12,7 @@ from clickleaf.trees.forest import Forest
 from clickleaf.trees.tree import Trees
 
 MOST_TREES = 2000
+_WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
 
 
 class Rows(NamedTuple):
@@ -51,7 +52,7 @@ class Grower:
         self.settings = {
             "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
             "min_data_in_leaf": int(np.clip(self.rows // 100, 2, 60)),
-            "lambda_l2": float(np.clip(self.rows / 200, 1, 20) * rows.trials.mean()),
+            "lambda_l2": float(np.clip(self.rows / 200, 3, 20) * rows.trials.mean()),
             "max_bin": 127,
             "min_data_in_bin": 1 if self.rows < 1000 else 3,
             "bin_construct_sample_cnt": 30_000,
@@ -59,7 +60,7 @@ class Grower:
             "force_col_wise": True,
             "deterministic": True,
             "seed": seed,
-            "num_threads": threads,
+            "num_threads": threads if rows.frame.size > _WORTH_THREADS else 1,
             "verbosity": -1,
         }
         self.data = self._dataset(rows)
@@ -103,8 +104,9 @@ class Grower:
             curves = self.lightgbm.cv(
                 self._parameters(style), self.data, 500, splits, callbacks=[self._stopping(style)]
             )
-        losses = curves["valid cross_entropy-mean"]
-        return len(losses), losses[-1]
+        losses = np.array(curves["valid cross_entropy-mean"])
+        count = 1 + int(np.argmax(losses <= losses[-1] + 1 / self.rows))  # the last nat gained is mostly luck
+        return count, float(losses[count - 1])
 
     def _stopping(self, style: Style) -> Any:
-        return self.lightgbm.early_stopping(round(2 / style.rate), verbose=False, min_delta=1e-6)
+        return self.lightgbm.early_stopping(round(3 / style.rate), verbose=False, min_delta=1e-6)

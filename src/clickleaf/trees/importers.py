@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,6 @@ def _parse_lightgbm(text: str) -> Trees:
     forest = Trees.of(trees, sets, int(header["max_feature_idx"]) + 1)
     names = header["feature_names"].split()
     forest.names = [] if names[0] == "Column_0" else names
-    forest.lowest_category = float(np.nextafter(-1, 0))
     forest.sigmoid = float(dict(s.split(":") for s in settings if ":" in s).get("sigmoid", 1))
     if objective in _LIGHTGBM_UNLINKED:
         forest.sigmoid = None
@@ -86,7 +86,7 @@ def _lightgbm_tree(fields: dict[str, str], sets: list[Array]) -> Tree:
     numeric = np.where(np.abs(threshold) <= LIGHTGBM_ZERO, moved, threshold)
     threshold = np.where(categorical, threshold + len(sets), numeric)
     bounds, words = array("cat_boundaries"), array("cat_threshold", np.uint32)
-    for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+    for start, stop in pairwise(bounds):
         sets.append(np.flatnonzero(np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")))
     value = array("leaf_value", np.float64)
     left, right, gain = array("left_child"), array("right_child"), array("split_gain", np.float64)
@@ -107,7 +107,7 @@ def _parse_xgboost(text: str) -> Trees:
     trees = [_xgboost_tree(tree, weight, sets) for tree, weight in zip(model["trees"], weights, strict=True)]
     forest = Trees.of(trees, sets, int(parameters["num_feature"]))
     base = float(parameters["base_score"].strip("[]"))
-    forest.names = learner.get("feature_names", [])
+    forest.names, forest.float32_categories = learner.get("feature_names", []), True
     forest.bias, forest.sigmoid = (float(logit(base)), 1.0) if logistic else (base, None)
     forest.recodes_categories = bool(model.get("cats", {}).get("enc"))
     return forest

@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     """A row for each categorical feature: it, its first lane, lanes, categories, and start in `set_bits`."""
     set_bits: U8
     """For each category, then for any other value, then for NaN: that feature's lanes."""
-    lowest_category: float
+    float32_categories: bool
     lanes: int
     first_split: I64
     tests: U8
@@ -53,7 +53,7 @@ def lay_out(trees: Trees) -> Layout:
         thresholds,
         categorical,
         set_bits,
-        float(trees.lowest_category),
+        trees.float32_categories,
         len(numeric) + int(categorical[:, 2].sum()),
         first_split,
         tests[split_order],

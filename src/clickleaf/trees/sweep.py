@@ -12,16 +12,11 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 
-from clickleaf.intrinsics import BYTE, INT, address, operation
+from clickleaf.intrinsics import BYTE, INT, address, operation, repeated
 from clickleaf.trees.layout import LANE
 
 BLOCK = 256
 _BLOCK_OF_BYTES = ir.VectorType(BYTE, BLOCK)
-
-
-def _repeated(builder: Any, byte: Any) -> Any:
-    first = builder.insert_element(_BLOCK_OF_BYTES(ir.Undefined), byte, INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(INT, BLOCK)(None))
 
 
 @operation
@@ -37,7 +32,7 @@ def sweep(typing: Any, lanes: Any, tests: Any, links: Any, start: Any, stop: Any
         standing = cgutils.alloca_once_value(builder, _BLOCK_OF_BYTES(None))
         with cgutils.for_range_slice(builder, arguments[3], arguments[4], one) as (split, _):
             test = (builder.load(at(1, split, 8, offset, BYTE)) for offset in range(5))
-            add, mask, limit, first_leaf, right_leaf = (_repeated(builder, byte) for byte in test)
+            add, mask, limit, first_leaf, right_leaf = (repeated(builder, byte, BLOCK) for byte in test)
             lane = builder.sext(builder.load(at(2, split, 3, LANE, INT)), split.type)
             values = builder.load(at(0, lane, BLOCK, 0, _BLOCK_OF_BYTES), align=1)
             passes = builder.icmp_unsigned(">", builder.and_(builder.add(values, add), mask), limit)

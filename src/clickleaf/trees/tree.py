@@ -47,8 +47,8 @@ class Trees(msgspec.Struct):
     bias: float = 0.0
     sigmoid: float | None = 1.0
     """The score's factor inside the sigmoid; None if the score itself is the prediction."""
-    lowest_category: float = 0.0
-    """Values under this belong to no set. Those from it up to 1 are category 0."""
+    float32_categories: bool = False
+    """XGBoost rounds a value to float32 before it reads it as a category. LightGBM truncates it toward 0."""
     recodes_categories: bool = False
     """The trainer numbered a frame's categories itself, so the trees take its codes and not the values."""
 

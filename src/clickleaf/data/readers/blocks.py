@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO
 
 import numpy as np
@@ -22,6 +23,10 @@ class Block:
     source: str
     first_line: int
     data: bytes
+
+    @cached_property
+    def lines(self) -> int:
+        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n")))
 
     def at(self, lines_in: int) -> str:
         return f"{self.source}, line {self.first_line + lines_in}"
@@ -46,8 +51,9 @@ def read_blocks(path: str, quoted: bool = False) -> Iterator[Block]:
         with _open(path) as stream:
             while data := stream.read(BLOCK_BYTES):
                 data += _rest_of_row(stream, source, quoted and b'"' in data and data.count(b'"') % 2 == 1, quoted)
-                yield Block(source, line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data)
-                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+                block = Block(source, line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data)
+                line += block.lines
+                yield block
     except OSError as error:
         advice = "" if error.errno else " If it is an archive, it is damaged or cut off: copy it again."
         raise InputError(f"Cannot read {source} from line {line} on: {error}.{advice}") from None

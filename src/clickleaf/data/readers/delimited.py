@@ -17,6 +17,7 @@ from clickleaf.arrays import U8, Array
 from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, text_buffers
 from clickleaf.data.numbers import decimal_marks
 from clickleaf.data.readers.blocks import MAX_LINE_BYTES, Block, read_blocks
+from clickleaf.data.readers.plain_cells import split_plain
 from clickleaf.errors import InputError, shown
 
 CRITEO_NUMBERS = [f"I{n}" for n in range(1, 14)]
@@ -102,8 +103,8 @@ def _find_decimal_mark(block: Block, layout: Layout) -> str | None:
     for name, column in zip(layout.names, zip(*rows, strict=False), strict=False):
         marks, ambiguous = decimal_marks([cell for cell in set(column) if _MARKED_NUMBER.fullmatch(cell)])
         proven.update(marks)
-        usual = "," if layout.separator != ";" else "."  # grouping that this kind of file could hold
-        doubtful = doubtful or next(((name, text) for text in ambiguous if usual in text), None)
+        unusual = (text for text in sorted(ambiguous) if "," in text or layout.separator == ";")
+        doubtful = doubtful or next(((name, text) for text in unusual), None)
     if proven:
         return "," if proven[","] > proven["."] else "."
     if doubtful and layout.separator != ",":
@@ -116,34 +117,36 @@ def _find_decimal_mark(block: Block, layout: Layout) -> str | None:
 
 def parse_block(block: Block, layout: Layout) -> Chunk:
     block.check_encoding()
+    plain = split_plain(block.data, block.lines, len(layout.names), layout.separator, layout.quoted)
+    columns = plain or split_with_arrow(block, layout)
+    if (kept := _rows_with_values(columns)) is not None:
+        columns = [column.filter(kept) for column in columns]
+
+    def locate(row: int) -> str:
+        return block.at(next(islice(_records(block, layout), row, None), (row, []))[0])
+
+    named = {name: column for name, column in zip(layout.names, columns, strict=True) if name}
+    return Chunk(block.source, len(columns[0]), named, locate, layout.decimal)
+
+
+def split_with_arrow(block: Block, layout: Layout) -> list[pa.Array]:
     numbered = [str(number) for number in range(len(layout.names))]
-    data = block.data or b"\n"
+    blank = f' \t"{layout.separator}'
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=numbered),
+            pa.py_buffer(block.data or b"\n"),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block.data) + 2, column_names=numbered),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.separator,
                 quote_char='"' if layout.quoted else False,
                 newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{layout.separator}') else "skip",
+                invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(numbered, pa.string())),
         )
     except pa.ArrowInvalid as error:
         raise _ragged_row(block, layout, error) from None
-    columns = plain_columns(dict(zip(numbered, table.columns, strict=True)))
-    kept = _rows_with_values(list(columns.values()))
-    named = {
-        name: column if kept is None else column.filter(kept)
-        for name, column in zip(layout.names, columns.values(), strict=True)
-        if name
-    }
-
-    def locate(row: int) -> str:
-        return block.at(next(islice(_records(block, layout), row, None), (row, []))[0])
-
-    return Chunk(block.source, table.num_rows if kept is None else int(kept.sum()), named, locate, layout.decimal)
+    return list(plain_columns(dict(zip(numbered, table.columns, strict=True))).values())
 
 
 def _rows_with_values(columns: list[pa.Array]) -> Array | None:

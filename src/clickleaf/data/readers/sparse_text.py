@@ -24,13 +24,13 @@ _SHAPES = ("label [weight] [tag]|namespace name[:value] ...", "label index:value
 
 
 def read_sparse_text(path: str, form: str) -> Iterator[PendingChunk]:
-    return (partial(_parse, block, FORMATS.index(form)) for block in read_blocks(path))
+    return (partial(parse_block, block, FORMATS.index(form)) for block in read_blocks(path))
 
 
-def _parse(block: Block, form: int) -> Chunk:
+def parse_block(block: Block, form: int) -> Chunk:
     block.check_encoding()
     data = np.frombuffer(block.data, np.uint8)
-    most_rows, most_entries = int(np.count_nonzero(data == _NEWLINE)) + 1, len(data) // 2 + 1
+    most_rows, most_entries = block.lines + 1, len(data) // 2 + 1
     offsets, marks = np.zeros(most_rows + 1, np.int64), np.zeros((most_rows, 5), np.int64)
     weights, spaces = np.ones(most_rows), np.zeros((2 * MAX_NAMESPACES, 4), np.int64)
     entries = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]

@@ -1,0 +1,91 @@
+"""Timing and reporting, shared by every benchmark."""
+
+import operator
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CLICKLEAF = (sys.executable, "-m", "clickleaf")
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt, ">": operator.gt}
+misses: list[str] = []
+
+
+def data_folder() -> Path:
+    if "CLICKLEAF_DATA" not in os.environ:
+        sys.exit("Set CLICKLEAF_DATA to the folder of public logs that docs/benchmarks.md describes.")
+    return Path(os.environ["CLICKLEAF_DATA"])
+
+
+def scratch() -> Path:
+    """Generated inputs are kept between runs, as some take minutes to write."""
+    folder = Path(os.environ.get("CLICKLEAF_SCRATCH") or Path(tempfile.gettempdir(), "clickleaf-benchmarks"))
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def fastest(action: Callable[[], object], seconds: float = 1.0) -> float:
+    """The best time of as many calls as fit in `seconds`, after one to warm up."""
+    action()
+    best, deadline = float("inf"), time.perf_counter() + seconds
+    while True:
+        start = time.perf_counter()
+        action()
+        best = min(best, time.perf_counter() - start)
+        if time.perf_counter() > deadline:
+            return best
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    gigabytes: float
+    output: str
+
+
+def run(*command: object, repeats: int = 1) -> Run:
+    """A whole process: the best wall time of `repeats`, and its peak memory."""
+    runs = []
+    for _ in range(repeats):
+        with tempfile.NamedTemporaryFile("r") as usage:
+            # A child's peak memory starts at its parent's, so a small process stands between.
+            measured = [sys.executable, "-S", str(HERE / "measure.py"), usage.name, *map(str, command)]
+            done = subprocess.run(measured, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(f"{command} failed:\n{done.stderr}")
+            seconds, kilobytes = map(float, usage.read().split())
+        runs.append(Run(seconds, kilobytes / 2**20, done.stdout))
+    return min(runs, key=lambda finished: finished.seconds)
+
+
+def peer(name: str, *arguments: object) -> Sequence[object]:
+    return (sys.executable, HERE / "peers" / f"{name}.py", *arguments)
+
+
+def report(what: str, value: float, target: str = "", detail: str = "") -> None:
+    """`target` reads like ">= 2.5"."""
+    verdict = ""
+    if target:
+        sign, bound = target.split()
+        met = _COMPARISONS[sign](value, float(bound))
+        verdict = f"{target} {'met' if met else 'MISSED'}"
+        if not met:
+            misses.append(what)
+    print(f"{what:<66} {value:>9.4g}  {verdict:<17} {detail}", flush=True)
+
+
+def ratio(what: str, theirs: float, ours: float, target: str = "", unit: str = "s") -> None:
+    report(what, theirs / ours, target, f"{ours:.3g} {unit} against {theirs:.3g} {unit}")
+
+
+def main(*parts: Callable[[], None]) -> None:
+    """Run the parts named on the command line, or all. Exits 1 if a target is missed."""
+    for part in parts:
+        if len(sys.argv) == 1 or part.__name__ in sys.argv[1:]:
+            part()
+    sys.exit(bool(misses))
