@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import clickleaf
 
+os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # as the command line does
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -156,9 +156,9 @@ def test_bad_input_is_refused(tmp_path):
 
 
 def test_an_imported_forest_goes_under_the_learner(tmp_path):
-    x, y = rows(9)
+    (x, y), (earlier, earlier_y) = rows(9), rows(10)
     frame = pd.DataFrame(x, columns=list("abcdef"))
-    booster = lightgbm_forest(frame, y, min_data_in_leaf=40)
+    booster = lightgbm_forest(pd.DataFrame(earlier, columns=list("abcdef")), earlier_y, 50, min_data_in_leaf=40)
     booster.save_model(tmp_path / "forest.txt")
     model = clickleaf.train(frame[list("fedcba")].assign(click=y), "click", forest=tmp_path / "forest.txt")
     assert np.corrcoef(model.predict(frame), booster.predict(frame))[0, 1] > 0.98

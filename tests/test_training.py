@@ -70,7 +70,7 @@ def test_ids_with_random_labels_teach_nothing(recipe):
     model = clickleaf.train(frame[:10_000], "click", recipe=recipe)
     entropy = metrics.entropy(frame["click"][10_000:].mean())
     assert clickleaf.evaluate(model, frame[10_000:]).log_loss / entropy <= 1.005
-    assert model.held_out.ne == pytest.approx(1, abs=0.03)
+    assert model.held_out.auc == pytest.approx(0.5, abs=0.06)
 
 
 def test_a_column_of_unique_ids_does_no_harm():

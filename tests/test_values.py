@@ -38,7 +38,11 @@ def test_a_key_does_not_depend_on_its_neighbours(values):
 
 
 def test_keys_are_stable():
-    assert keys(["7", "a longer value than a word", ""]) == [8830704920570054901, 11925409972092396909, 1507086493066123897]
+    assert keys(["7", "a longer value than a word", ""]) == [
+        8830704920570054901,
+        11925409972092396909,
+        1507086493066123897,
+    ]
 
 
 def test_spellings_of_one_value():

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, Array, require
+from clickleaf.arrays import F64, U64, Array, require
 from clickleaf.config import Config
 from clickleaf.data import labels
 from clickleaf.data.batch import Bags, Batch
@@ -46,7 +46,7 @@ class Schema(msgspec.Struct, dict=True):
     classes: list[str] = []
 
     def __post_init__(self) -> None:
-        require(len(self.columns) <= MAX_COLUMNS, "columns")
+        require(len(self.columns) <= MAX_COLUMNS and not any(column.clock for column in self.columns[:-2]), "columns")
 
     @cached_property
     def number_columns(self) -> list[Column]:
@@ -63,6 +63,10 @@ class Schema(msgspec.Struct, dict=True):
     @cached_property
     def seeds(self) -> dict[str, np.uint64]:
         return {column.name: seed_of(fold(column.name)) for column in self.columns}
+
+    @cached_property
+    def key_seeds(self) -> U64:
+        return np.array([self.seeds[column.name] for column in self.key_columns], np.uint64)
 
     @cached_property
     def _class_lookup(self) -> tuple[Array, Array]:
@@ -111,44 +115,37 @@ class Schema(msgspec.Struct, dict=True):
             return np.full(chunk.rows, np.nan)
         return read_times(self.cells(chunk, config.time), config.time_format, config.timezone)
 
-    def batch(self, chunk: Chunk, labelled: bool) -> Batch:
-        rows, time = chunk.rows, self.times(chunk)
-        numbers = np.empty((len(self.number_columns), rows))
-        keys = np.empty((len(self.key_columns), rows), np.uint64)
-        clock = self._clock(time) if self.config.time else {}
-        cells = {c.name: self.cells(chunk, c.name) for c in self.columns if not c.clock and c.kind != "sparse"}
-        for column, values in zip(self.number_columns, numbers, strict=True):
-            if column.clock:
-                values[:] = clock[column.clock]
-            else:
-                read_numbers(cells[column.name], values, _NOT_A_NUMBER)
-        for column, out in zip(self.key_columns, keys, strict=True):
-            if column.clock:
-                hash_integers(self.seeds[column.name], clock[column.clock].astype(np.int64), out)
-            else:
-                read_keys(cells[column.name], self.seeds[column.name], out)
-        clicks, trials = self._outcomes(chunk) if labelled else (np.zeros(rows), np.ones(rows))
-        position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
-        return Batch(
-            numbers=numbers,
-            keys=keys,
-            bags=self._bags(chunk, cells),
-            time=time,
-            clicks=clicks,
-            trials=trials,
-            serial=np.arange(rows),
-            slot=np.full(rows, np.nan) if position is None else read_numbers(position),
-            offset=np.zeros(rows),
-            history=np.empty((0, rows), np.float32),
-        )
+    def blank_batch(self, time: F64, slot: F64) -> Batch:
+        """Unlabelled rows, with only the columns that follow from the time filled in. Those come last."""
+        rows = len(time)
+        numbers, keys = np.empty((len(self.number_columns), rows)), np.empty((len(self.key_columns), rows), np.uint64)
+        clock = [column for column in self.columns[-2:] if column.clock]
+        local = to_local(time, self.config.timezone) if clock else time
+        for place, column in enumerate(clock, -len(clock)):
+            numbers[place] = local % 86_400 / 3600 if column.clock == "hour" else (local // 86_400 + 3) % 7
+            hash_integers(self.seeds[column.name], np.nan_to_num(numbers[place]).astype(np.int64), keys[place])
+        unlabelled = np.zeros(rows), np.ones(rows), np.arange(rows)
+        unread = np.zeros(rows), np.empty((0, rows), np.float32)
+        return Batch(numbers, keys, Bags.empty(rows), time, *unlabelled, slot, *unread)
 
-    def _clock(self, time: F64) -> dict[str, F64]:
-        local = to_local(time, self.config.timezone)
-        return {"hour": local % 86_400 / 3600, "weekday": (local // 86_400 + 3) % 7}
+    def batch(self, chunk: Chunk, labelled: bool) -> Batch:
+        position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
+        slot = np.full(chunk.rows, np.nan) if position is None else read_numbers(position)
+        batch = self.blank_batch(self.times(chunk), slot)
+        cells = {c.name: self.cells(chunk, c.name) for c in self.columns if not c.clock and c.kind != "sparse"}
+        for column, values in zip(self.number_columns, batch.numbers, strict=True):
+            if not column.clock:
+                read_numbers(cells[column.name], values, _NOT_A_NUMBER)
+        for column, keys in zip(self.key_columns, batch.keys, strict=True):
+            if not column.clock:
+                read_keys(cells[column.name], self.seeds[column.name], keys)
+        if self.bag_columns:
+            batch.bags = self._bags(chunk, cells)
+        if labelled:
+            batch.clicks, batch.trials = self._outcomes(chunk)
+        return batch
 
     def _bags(self, chunk: Chunk, cells: dict[str, Cells]) -> Bags:
-        if not self.bag_columns:
-            return Bags.empty(chunk.rows)
         if self.bag_columns[0].kind != "sparse":
             return Bags.side_by_side(
                 [

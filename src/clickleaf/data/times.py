@@ -126,11 +126,26 @@ def _try_times(cells: Cells, form: str | None, zone: str) -> F64:
         if len(try_numbers(cells, numbers)) <= len(cells) / 2:
             if form == "spreadsheet":
                 return _from_local(np.round((numbers - 25_569) * 86_400), zone)
-            size = np.abs(numbers)
-            return numbers / np.select([size > 1e17, size > 1e14, size > 1e11], [1e9, 1e6, 1e3], 1)
+            return _from_epoch(numbers)
     texts, codes = _distinct_texts(cells)
     formats = _kin(form) if form else ()
     return np.array([_read_text(text, formats, zone) for text in texts], np.float64)[codes]
+
+
+def _from_epoch(numbers: Array) -> F64:
+    """Seconds, or milli-, micro- or nanoseconds, by their size."""
+    size = np.abs(numbers)
+    return np.asarray(numbers / 1000.0 ** (1 * (size > 1e11) + (size > 1e14) + (size > 1e17)))
+
+
+def read_one_time(value: object, form: str | None, zone: str) -> float:
+    """NaN unless it is plainly an epoch number or ISO 8601."""
+    time = None
+    if type(value) in (int, float) and not form:
+        time = float(_from_epoch(np.array(value, np.float64)))
+    elif isinstance(value, str) and value[4:5] == "-" and not form:
+        time = _read_text(value, (), zone)
+    return time if time is not None and abs(time) < _YEAR_9999 else np.nan
 
 
 def _iso_timestamps(array: pa.Array) -> pa.Array | None:

@@ -10,7 +10,7 @@ from clickleaf.config import seconds
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
-from clickleaf.features.table import RateTable, claim, fetch, find, smoothed
+from clickleaf.features.table import RateTable, claim, fetch, find, smoothed_lift
 from clickleaf.features.variables import Variable
 from clickleaf.jit import kernel
 
@@ -152,13 +152,12 @@ def _read(words: U64, slots: F64, half_lives: F64, background: float, keys: U64,
     at, scale = 1, (1 - background) / background
     for key in keys:
         slot = find(words, key)
-        elapsed, rate = max(now - slots[slot, -1], 0.0), background
+        elapsed, lift = max(now - slots[slot, -1], 0.0), 1.0
         for pair in range(len(half_lives) + 1):
             trials = slots[slot, 2 + 2 * pair]
             fade = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
-            rate = smoothed(fade * min(slots[slot, 1 + 2 * pair], trials), fade * trials, rate, _STRENGTH)
-            rate = min(max(rate, 1e-9), 1 - 1e-9)
-            out[at] = scale * rate / (1 - rate)
+            lift *= smoothed_lift(fade * slots[slot, 1 + 2 * pair], fade * trials, lift / (lift + scale), _STRENGTH)
+            out[at] = lift
             if pair:  # the all-time count only ever grows, which trees cannot extrapolate
                 out[at + 1] = 1 + fade * trials
             at += 2 if pair else 1

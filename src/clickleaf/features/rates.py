@@ -1,6 +1,7 @@
 """Impact and prevalence codes for categories, crosses and sets: out of fold in training, frozen after it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -20,15 +21,24 @@ BAG_SUMMARIES = ("impact", "lowest", "highest", "size")
 
 
 @kernel()
-def _combine_into(keys: U64, others: U64) -> None:
-    for row in range(len(keys)):
-        keys[row] = combine(keys[row], others[row])
+def _cross(keys: U64, crosses: I64, out: U64) -> None:
+    for index in range(len(out)):
+        crossed, first = out[index], keys[crosses[index, 0]]
+        for row in range(len(crossed)):
+            crossed[row] = first[row]
+        for column in crosses[index, 1:]:
+            other = keys[column]
+            for row in range(len(crossed) if column >= 0 else 0):
+                crossed[row] = combine(crossed[row], other[row])
+
+
+@lru_cache(maxsize=64)
+def _padded(crosses: tuple[Cross, ...]) -> I64:
+    return np.array([(*cross, -1, -1)[:3] for cross in crosses])
 
 
 def cross_keys(keys: U64, cross: Cross) -> U64:
-    crossed: U64 = keys[cross[0]] if len(cross) == 1 else keys[cross[0]].copy()
-    for column in cross[1:]:
-        _combine_into(crossed, keys[column])
+    crossed: U64 = keys[cross[0]] if len(cross) == 1 else stack_crosses(keys, [cross])[0]
     return crossed
 
 
@@ -37,9 +47,10 @@ def check_crosses(crosses: Sequence[Cross], schema: Schema) -> None:
 
 
 def stack_crosses(keys: U64, crosses: Sequence[Cross]) -> U64:
+    """Shape (crosses, rows)."""
     out = np.empty((len(crosses), keys.shape[1]), np.uint64)
-    for row, cross in zip(out, crosses, strict=True):
-        row[:] = cross_keys(keys, cross)
+    if crosses:
+        _cross(keys, _padded(tuple(crosses)), out)
     return out
 
 
@@ -80,6 +91,8 @@ class Rates(msgspec.Struct):
         priors = np.clip((others[:, 0] + 0.5) / (others[:, 1] + 1), 1e-9, 1 - 1e-9)
         self.table.read(keys, left_out, priors, _STRENGTH, impact, prevalence)
         np.log(impact, out=impact)
+        if folds is not None:  # as large as it will be with every fold counted, or trees would meet new values
+            prevalence *= pairs / (pairs - 1)
         prevalence += 1
         np.log(prevalence, out=prevalence)
 

@@ -3,13 +3,15 @@
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, I32, Array, require, within
+from clickleaf.arrays import F32, F64, I32, Array, require, within
+from clickleaf.jit import kernel
 
 _SAMPLE_ROWS = 10_000
+_TILE = 64
 
 
 class Scaler(msgspec.Struct):
-    """`arcsinh((x - centre) / spread)`, then standardised: linear for usual values, logarithmic in the tails."""
+    """Each column is centred, tamed (linear for usual values, logarithmic in the tails), and standardised."""
 
     moments: F32
     """Rows of centre, 1 / spread, mean and 1 / deviation."""
@@ -29,8 +31,8 @@ class Scaler(msgspec.Struct):
                 centre = np.median(known)
                 distances = np.abs(known - centre)
                 spread = max(np.median(distances[distances > 0]), 1e-30)
-                tamed = np.arcsinh((known - centre) / spread)
-                moments[:, index] = centre, 1 / spread, tamed.mean(), 1 / max(tamed.std(), 0.3)
+                _tame_all(known, centre, 1 / spread)
+                moments[:, index] = centre, 1 / spread, known.mean(), 1 / max(known.std(), 0.3)
         return cls(moments, np.flatnonzero(np.isnan(sample).any(axis=1)).astype(np.int32))
 
     @property
@@ -43,17 +45,42 @@ class Scaler(msgspec.Struct):
 
     def __call__(self, columns: Array) -> F32:
         """From (columns, rows) to (rows, width)."""
-        centre, per_spread, mean, per_deviation = self.moments
         out = np.empty((columns.shape[1], self.width), np.float32)
-        values = out[:, : self.inputs]
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.subtract(columns.T, centre, out=values, casting="unsafe")
-            values *= per_spread
-            np.arcsinh(values, out=values)
-            values -= mean
-            values *= per_deviation
-        missing = np.isnan(values)
-        np.clip(values, -6, 6, out=values)
-        values[missing] = 0
-        out[:, self.inputs :] = missing[:, self.sometimes_missing]
+        _scale(np.ascontiguousarray(columns), self.moments, self.sometimes_missing, out)
         return out
+
+
+@kernel()
+def _tamed(value: float, centre: float, per_spread: float) -> np.float32:
+    """About log2(1 + |x|) with the sign of x, read off the float's own bits: a logarithm would not vectorise."""
+    x = np.float32((value - centre) * per_spread)
+    size = np.float32(np.float32(1) + abs(x)).view(np.int32) - np.int32(127 << 23)
+    return np.float32(np.copysign(np.float32(np.int32(size)) * np.float32(2.0**-23), x))
+
+
+@kernel()
+def _tame_all(values: F64, centre: float, per_spread: float) -> None:
+    for at in range(len(values)):
+        values[at] = _tamed(values[at], centre, per_spread)
+
+
+@kernel(allocates=True)
+def _scale(columns: Array, moments: F32, sometimes_missing: I32, out: F32) -> None:
+    scaled = np.empty(_TILE, np.float32)
+    for start in range(0, len(out), _TILE):
+        rows = min(_TILE, len(out) - start)
+        for column in range(len(columns)):
+            _standardise(columns, column, start, rows, moments, scaled)
+            for row in range(rows):
+                out[np.uint64(start + row), np.uint64(column)] = scaled[row]
+        for flag in range(len(sometimes_missing)):
+            for row in range(start, start + rows):
+                out[row, len(columns) + flag] = np.isnan(columns[sometimes_missing[flag], row])
+
+
+@kernel()
+def _standardise(columns: Array, column: int, start: int, rows: int, moments: F32, scaled: F32) -> None:
+    values, (centre, per_spread, mean, per_deviation) = columns[column, start:], moments[:, column]
+    for row in range(rows):
+        z = min(max((_tamed(values[row], centre, per_spread) - mean) * per_deviation, np.float32(-6)), np.float32(6))
+        scaled[row] = z if values[row] == values[row] else np.float32(0)

@@ -13,15 +13,17 @@ from clickleaf.arrays import F32, F64, I64, U8, U64, Array, allocate, require
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 
-_AHEAD = 16  # keys whose slots are fetched while an earlier one is looked up
+_AHEAD = 40  # keys whose slots are fetched while an earlier one is looked up
 _ADVICE = "Lower --memory."
 
 
 @kernel()
-def smoothed(clicks: float, trials: float, prior: float, strength: float) -> float:
-    """A click rate shrunk toward `prior`. `strength` is the precision of a normal prior on its logit."""
-    prior_trials = strength / (prior * (1 - prior))
-    return (clicks + prior * prior_trials) / (trials + prior_trials)
+def smoothed_lift(clicks: float, trials: float, prior: float, strength: float) -> float:
+    """A key's odds of a click over the prior's, shrunk toward 1.
+
+    The prior counts as `strength / (prior (1 - prior))` trials, so `strength` is its precision on the logit scale.
+    """
+    return (clicks * (1 - prior) + strength) / (max(trials - clicks, 0) * prior + strength)
 
 
 @kernel()
@@ -187,8 +189,4 @@ def _read(
             counts = pair != left_out[row]
             clicked += slots[slot, np.uint64(first + 2 * pair)] * counts
             tried += slots[slot, np.uint64(first + 2 * pair + 1)] * counts
-        odds[row], trials[row] = min(clicked, tried), tried
-    for row in range(len(keys)):
-        prior = priors[left_out[row]]
-        rate = smoothed(odds[row], trials[row], prior, strength)
-        odds[row] = rate * (1 - prior) / ((1 - rate) * prior)
+        odds[row], trials[row] = smoothed_lift(clicked, tried, priors[left_out[row]], strength), tried

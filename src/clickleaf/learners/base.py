@@ -95,6 +95,10 @@ class Learner(msgspec.Struct, tag_field="kind", dict=True):
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         raise NotImplementedError
 
+    def learn_pass(self, examples: Examples, number: int) -> None:
+        """Learn all the rows, in pass `number` over them, counting from 1."""
+        self.learn(examples, 0, examples.rows)
+
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
         """Write the logits of some rows, on the true scale. Changes nothing."""
         raise NotImplementedError

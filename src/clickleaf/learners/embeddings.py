@@ -1,14 +1,15 @@
 """A learned vector for each frequent input, which the factorization machines and Wide & Deep share."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from clickleaf.arrays import F32, I64, U8, allocate, require, within
 from clickleaf.data.hashing import combine
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
 from clickleaf.learners.linear import entries, most_inputs, place
 from clickleaf.learners.simd import load16, root, store
 
@@ -33,6 +34,28 @@ class Embeddings(NamedTuple):
     start: F32
     """The largest start value of each float in a vector: 0 for padding, which then stays 0."""
     seed: int
+    counting: bool = True
+
+
+class Embedded(Learner):
+    """A linear model with vectors beside it."""
+
+    table: F32
+    embeddings: Embeddings
+    vector_rate: float
+
+    most_passes: ClassVar[int] = 20
+    most_trees: ClassVar[int] = 30
+
+    def learn_pass(self, examples: Examples, number: int) -> None:
+        """Seeing the same row again makes no input frequent."""
+        self.embeddings = self.embeddings._replace(counting=number == 1)
+        self.learn(examples, 0, examples.rows)
+        self.embeddings = self.embeddings._replace(counting=True)
+
+    def snapshot(self) -> Self:
+        embeddings = self.embeddings._replace(squares=np.empty(0, np.float32))
+        return msgspec.structs.replace(self, table=self.table[:, :1].copy(), embeddings=embeddings)
 
 
 def new_embeddings(blueprint: Blueprint, start: F32, bits: int) -> Embeddings:
@@ -54,10 +77,6 @@ def check_embeddings(embeddings: Embeddings, fields: int, places: int, width: in
     require(embeddings.vectors.shape[1] == width and embeddings.start.shape == (width,), "embeddings")
     require(embeddings.paired.shape == (fields,) and within(embeddings.paired + 1, places + 1), "embeddings")
     require(not learns or embeddings.squares.shape == (len(embeddings.vectors),), "embeddings")
-
-
-def without_squares(embeddings: Embeddings) -> Embeddings:
-    return embeddings._replace(squares=np.empty(0, np.float32))
 
 
 @kernel(allocates=True)
@@ -87,7 +106,11 @@ def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I6
 @kernel()
 def sight(embeddings: Embeddings, examples: Examples, row: int) -> None:
     """Count a row's inputs, and give a vector to each that has now been seen often enough."""
+    if not embeddings.counting:
+        return
     for entry in entries(examples, row):
+        if embeddings.paired[examples.fields[entry]] < 0:
+            continue
         hashed = examples.hashes[entry]
         seen = embeddings.sightings[place(embeddings.sightings, hashed)]
         embeddings.sightings[place(embeddings.sightings, hashed)] = seen + (seen < LEAST_SIGHTINGS)

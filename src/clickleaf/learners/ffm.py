@@ -7,12 +7,13 @@ import numpy as np
 from clickleaf.arrays import F32, F64, I64, U8, require
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.learners.base import Blueprint, Examples, check_table
 from clickleaf.learners.embeddings import (
     DECAY,
     PLACE,
     ROW,
     START_SIZE,
+    Embedded,
     Embeddings,
     active_scratch,
     check_embeddings,
@@ -22,12 +23,11 @@ from clickleaf.learners.embeddings import (
     sight,
     start_values,
 )
-from clickleaf.learners.fm import Factorized
 from clickleaf.learners.linear import adagrad_step, gradient, linear_logit, step_scratch
 from clickleaf.learners.simd import aligned_zeros, load4, load16, store, total, transposed
 
 
-class Ffm(Factorized, tag="ffm"):
+class Ffm(Embedded, tag="ffm"):
     """An input's floats are laid out as (planes, fields, 4), so that four fields fill one vector register.
 
     Each plane is in effect an FFM of four factors.
@@ -51,6 +51,7 @@ class Ffm(Factorized, tag="ffm"):
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
+        check_table(self.table, 2 if learns else 1)
         width = self.embeddings.vectors.shape[-1]
         require(self.planes > 0 and width > 0 and width % (16 * self.planes) == 0, "factors")
         check_embeddings(self.embeddings, fields, width // (4 * self.planes), width, learns)

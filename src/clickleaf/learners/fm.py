@@ -1,17 +1,17 @@
 """Factorization machine (Rendle, 2010): a linear model, plus the dot product of each pair's vectors."""
 
-from typing import ClassVar, Self
+from typing import Self
 
-import msgspec
 import numpy as np
 
 from clickleaf.arrays import F32, F64, I64, require
 from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.learners.base import Blueprint, Examples, check_table
 from clickleaf.learners.embeddings import (
     DECAY,
     ROW,
     START_SIZE,
+    Embedded,
     Embeddings,
     active_scratch,
     check_embeddings,
@@ -20,33 +20,12 @@ from clickleaf.learners.embeddings import (
     set_rates,
     sight,
     start_values,
-    without_squares,
 )
 from clickleaf.learners.linear import adagrad_step, gradient, linear_logit, step_scratch
 from clickleaf.learners.simd import load8, store, total
 
 
-class Factorized(Learner):
-    """What FM and FFM have in common."""
-
-    table: F32
-    embeddings: Embeddings
-    vector_rate: float
-
-    most_passes: ClassVar[int] = 10
-    most_trees: ClassVar[int] = 30
-
-    def snapshot(self) -> Self:
-        return msgspec.structs.replace(
-            self, table=self.table[:, :1].copy(), embeddings=without_squares(self.embeddings)
-        )
-
-    def check(self, fields: int, dense: int, learns: bool) -> None:
-        super().check(fields, dense, learns)
-        check_table(self.table, 2 if learns else 1)
-
-
-class Fm(Factorized, tag="fm"):
+class Fm(Embedded, tag="fm"):
     @classmethod
     def create(cls, blueprint: Blueprint) -> Self:
         start = start_values(blueprint.config.factors or 8, 8, START_SIZE)
@@ -61,6 +40,7 @@ class Fm(Factorized, tag="fm"):
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
+        check_table(self.table, 2 if learns else 1)
         width = self.embeddings.vectors.shape[-1]
         require(width > 0 and width % 8 == 0, "factors")
         check_embeddings(self.embeddings, fields, fields, width, learns)

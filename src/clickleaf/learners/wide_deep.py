@@ -8,12 +8,13 @@ import numpy as np
 from clickleaf.arrays import F32, F64, I64, allocate, require
 from clickleaf.jit import kernel
 from clickleaf.learners import network
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.learners.base import Blueprint, Examples, check_table
 from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import (
     PLACE,
     ROW,
     START_SIZE,
+    Embedded,
     Embeddings,
     active_scratch,
     check_embeddings,
@@ -22,29 +23,23 @@ from clickleaf.learners.embeddings import (
     set_rates,
     sight,
     start_values,
-    without_squares,
 )
 from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, most_inputs, step_scratch
 from clickleaf.learners.network import MINIBATCH, TILE, adagrad, backward, forward
 from clickleaf.learners.simd import load8, store, total
 
 
-class WideDeep(Learner, tag="wide-deep"):
-    table: F32
+class WideDeep(Embedded, tag="wide-deep"):
     l1: float
     l2: float
-    embeddings: Embeddings
     sizes: I64
     """The network's widths, from its input (each field's embedding, then the numbers) to 1."""
     parameters: F32
     squares: F32
     network_rate: float
-    vector_rate: float
     unfinished: Examples
     """Rows that wait for their minibatch to fill."""
 
-    most_passes: ClassVar[int] = 20
-    most_trees: ClassVar[int] = 30
     takes_dense: ClassVar[bool] = True
     takes_crosses: ClassVar[bool] = True
 
@@ -58,8 +53,8 @@ class WideDeep(Learner, tag="wide-deep"):
         parameters = network.initial_parameters(sizes, config.seed)
         waiting = Examples.dense_only(np.empty((0, blueprint.dense), np.float32), *np.empty((5, 0)))
         rate = float(rates[0])
-        deep = (sizes, parameters, squares, 0.6 * rate, 0.1 * rate)
-        return cls(rates, blueprint.weights(3), config.l1, config.l2, embeddings, *deep, waiting)
+        deep = (sizes, parameters, squares, 0.6 * rate)
+        return cls(rates, blueprint.weights(3), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         if self.unfinished.rows:
@@ -85,9 +80,7 @@ class WideDeep(Learner, tag="wide-deep"):
 
     def snapshot(self) -> Self:
         return msgspec.structs.replace(
-            self,
-            table=self.table[:, :1].copy(),
-            embeddings=without_squares(self.embeddings),
+            super().snapshot(),
             squares=np.empty(0, np.float32),
             unfinished=self.unfinished.take(slice(0, 0)),
         )

@@ -1,6 +1,7 @@
 """Training a model for a label with many classes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
         def judge() -> tuple[F64, F64]:
             return -np.log(learner.likelihoods(asked) + 1e-15) * asked.trials, np.empty(0)
 
-        return with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, most)
+        return with_early_stopping(partial(learner.learn_pass, taught), judge, most)
 
     with progress.task("Choosing the learning rate"):
         trial = (

@@ -12,6 +12,7 @@ from clickleaf.arrays import F32, F64, U8, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import Data
+from clickleaf.data.records import plain_batch
 from clickleaf.data.spool import Spool
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
@@ -164,6 +165,9 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     def predict(
         self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
     ) -> F64:
+        few_records = isinstance(data, list) and len(data) <= _SCORED_ROWS and since is None and until is None
+        if few_records and (batch := plain_batch(self.schema, data)):
+            return sigmoid(self.score(self.read(batch)))
         log = self.open(data, since, until, threads=threads)
         logits = log.map(self.schema, lambda batch, *_: self.score(self.read(batch)), labelled=False)
         return sigmoid(np.concatenate([np.empty(0), *logits]))

@@ -1,6 +1,7 @@
 """Fitting a head's base: the forest, and the members that are blended with it."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 
 import msgspec
@@ -60,7 +61,7 @@ class _Candidate:
                 logits = learner.logits(asked)
                 return losses_of(logits, asked), logits - asked.base
 
-            return with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, self.most_passes)
+            return with_early_stopping(partial(learner.learn_pass, taught), judge, self.most_passes)
 
         cheap = taught.rows < len(taught.hashes) // 2 < _SEARCHED_INPUTS
         trial = search_rate(attempt, 0, 3 if cheap else 0)
@@ -70,8 +71,8 @@ class _Candidate:
     def fit(self, whole: Part, bias: float) -> Member:
         taught = self.examples(whole, bias, shuffled=True)
         learner = create(self.blueprint(taught), self.scale)
-        for _ in range(self.passes):
-            learner.learn(taught, 0, taught.rows)
+        for number in range(1, self.passes + 1):
+            learner.learn_pass(taught, number)
         return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]
 
 
@@ -130,7 +131,9 @@ class Ensemble:
         config, forest = self.schema.config, self.forest
         if regrow and len(forest):
             style = self._slowed(self.style)
-            count = config.trees or min(MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate))
+            count = config.trees or min(
+                MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate)
+            )
             forest = Grower(whole.tree_rows(self.bias), config.seed, self.threads).grow(style, count)
         chosen = [candidate for candidate in self.candidates if candidate.weight]
         with progress.task("Fitting the blend"):

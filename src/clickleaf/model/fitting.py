@@ -141,7 +141,9 @@ class _HeadFitting:
     def __init__(self, fitting: Fitting, fresh: bool) -> None:
         self.fitting, self.fresh = fitting, fresh
         wide = learner_named(fitting.config.learner).takes_crosses
-        self.ensemble = Ensemble(fitting.schema, fitting.recipe, fitting.bias, fitting.bits, fitting.crosses + fitting.found)
+        self.ensemble = Ensemble(
+            fitting.schema, fitting.recipe, fitting.bias, fitting.bits, fitting.crosses + fitting.found
+        )
         self.last = LastLayer(fitting.schema, fitting.crosses + fitting.found * wide, fitting.bits, tracking=fresh)
         self.head = Head(fitting.bias)
         self.trial = Trial(np.empty(0), np.empty(0))
@@ -204,7 +206,7 @@ class _HeadFitting:
             return head.examples(*self._part(fitting.model.sampled(batch)))
 
         kept = [head.examples(*whole)] if fitting.thinning.keeps_all else None
-        for _ in range(self.trial.passes):
+        for number in range(1, self.trial.passes + 1):
             batches = progress.counting(fitting.spool, "Learning", fitting.spool.rows)
             for examples in kept or parallel.in_order(lesson, batches, fitting.config.threads):
-                head.last.learner.learn(examples, 0, examples.rows)
+                head.last.learner.learn_pass(examples, number)

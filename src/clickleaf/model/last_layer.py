@@ -1,6 +1,7 @@
 """Planning a head's online learner: what it sees, how fast it learns, and for how many passes."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class LastLayer:
                     logits += level_shift(learner.logits(spread), *spread[6:]) if spread else 0
                 return losses_of(logits, asked), logits
 
-            trial = with_early_stopping(lambda: learner.learn(taught, 0, taught.rows), judge, most_passes)
+            trial = with_early_stopping(partial(learner.learn_pass, taught), judge, most_passes)
             return trial if judged else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
 
         if config.rate or not judged:

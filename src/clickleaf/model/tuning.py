@@ -61,10 +61,10 @@ class Trial:
         return bool(gains.mean() > doubt * gains.std(ddof=1) / np.sqrt(_RUNS))
 
 
-def with_early_stopping(learn_once: Callable[[], None], judge: Callable[[], tuple[F64, F64]], most: int) -> Trial:
+def with_early_stopping(learn_pass: Callable[[int], None], judge: Callable[[], tuple[F64, F64]], most: int) -> Trial:
     best = None
     for passes in range(1, most + 1):
-        learn_once()
+        learn_pass(passes)
         trial = Trial(*judge(), passes=passes)
         if best and not trial.loss < best.loss * (1 - 1e-4):
             break

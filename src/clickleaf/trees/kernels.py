@@ -31,7 +31,9 @@ def _fill_categorical_lanes(x: Array, first: int, rows: int, layout: Layout, lan
     for index in range(len(layout.categorical)):
         feature, first_lane, width, categories, start = layout.categorical[index]
         for row in range(rows):
-            value = np.float32(x[feature, first + row]) if layout.float32_categories else np.trunc(x[feature, first + row])
+            value = (
+                np.float32(x[feature, first + row]) if layout.float32_categories else np.trunc(x[feature, first + row])
+            )
             known = 0 <= value < categories
             starts[row] = width * (int(value) if known else categories + np.isnan(value))
         for lane in range(width):

@@ -9,13 +9,17 @@ import pyarrow as pa
 from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
 from clickleaf.errors import InputError
 
+_WORTH_SHARING = 2048
+
 
 def read_frame(frame: Any, wanted: Collection[str] | None) -> Iterator[PendingChunk]:
     columns = frame_columns(frame, wanted)
     lengths = {len(column) for column in columns.values()}
     if len(lengths) > 1:
         raise InputError(f"The data's columns differ in length: {sorted(lengths)}.")
-    rows, step = max(lengths, default=0), rows_per_chunk(len(columns))
+    rows = max(lengths, default=0)
+    pieces = -(-rows // rows_per_chunk(len(columns)))
+    step = -(-rows // (pieces + pieces % 2)) if rows > _WORTH_SHARING else _WORTH_SHARING  # equal work for threads
     for start in range(0, max(rows, 1), step):
         yield partial(_chunk, columns, start, min(step, rows - start))
 
