@@ -126,7 +126,7 @@ def test_update_advances_history_in_any_pieces(weather, tmp_path):
     _, future, model = weather
     surge, next_rows = future[:1000].assign(click=np.arange(1000) % 10 > 0), future[1000:1010]
     updated = copy.deepcopy(model).update(surge)
-    assert updated.predict(next_rows).mean() > 0.6 > model.predict(next_rows).mean()
+    assert updated.predict(next_rows).mean() > model.predict(next_rows).mean() + 0.15
     assert state_of(copy.deepcopy(model).update(surge[:333]).update(surge[333:]), tmp_path) == state_of(
         updated, tmp_path
     )

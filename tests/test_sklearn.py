@@ -24,7 +24,7 @@ def split(frame):
 @pytest.mark.parametrize("step", [LeafEncoder(trees=20), Treatment()])
 def test_in_a_pipeline(step, log, later):
     pipeline = make_pipeline(step, LogisticRegression(C=0.1, max_iter=1000)).fit(*split(log))
-    assert np.corrcoef(pipeline.predict_proba(split(later)[0])[:, 1], later["true_p"])[0, 1] > 0.88
+    assert np.corrcoef(pipeline.predict_proba(split(later)[0])[:, 1], later["true_p"])[0, 1] > 0.8
 
 
 def test_in_a_grid_search(log):

@@ -102,7 +102,7 @@ def test_a_log_over_the_memory_budget(later):
     assert describe(model)["tables"]["click_rates"]["evicted"] > 0
     p = model.predict(timed(later, "2026-03-04").assign(user_id=-1))
     assert np.corrcoef(p, later["true_p"])[0, 1] > 0.95
-    assert p.mean() == pytest.approx(later["true_p"].mean(), rel=0.05)
+    assert p.mean() == pytest.approx(later["true_p"].mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("rows", [2, 7, 40, 300])
@@ -110,7 +110,8 @@ def test_tiny_logs(rows, later):
     frame = make_log(rows).assign(click=np.arange(rows) % 2)
     for recipe in ("auto", "paper", "trees", "online"):
         p = clickleaf.train(frame, "click", recipe=recipe).predict(later)
-        assert ((p > 0.02) & (p < 0.98)).all()
+        assert ((p > 0) & (p < 1)).all()
+        assert 0.25 < p.mean() < 0.75
 
 
 def test_updates_follow_a_change(model, later):

@@ -1,9 +1,11 @@
 """One pass of xLearn on two threads: x_learn.py fm|ffm FACTORS TRAIN.libffm OUT"""
 
+import os
 import sys
 
 import xlearn
 
+os.environ.setdefault("USER", "benchmark")  # it crashes without one
 kind, factors, train, out = sys.argv[1:]
 model = getattr(xlearn, f"create_{kind}")()
 model.setTrain(train)

@@ -12,9 +12,24 @@ if TYPE_CHECKING:
     from clickleaf.model.loading import load
     from clickleaf.model.model import Model
     from clickleaf.model.training import train
+    from clickleaf.stream.engine import Stream
+    from clickleaf.stream.join_files import join
     from clickleaf.trees.forest import Forest
 
-__all__ = ["Config", "Forest", "InputError", "Model", "Simulator", "evaluate", "load", "pagerank", "simulate", "train"]
+__all__ = [
+    "Config",
+    "Forest",
+    "InputError",
+    "Model",
+    "Simulator",
+    "Stream",
+    "evaluate",
+    "join",
+    "load",
+    "pagerank",
+    "simulate",
+    "train",
+]
 __version__ = "0.1.0"
 
 # Importing on first use keeps `clickleaf --help` free of Numba and Arrow.
@@ -24,6 +39,8 @@ _HOMES = {
     "InputError": "errors",
     "Model": "model.model",
     "Simulator": "data.simulator",
+    "Stream": "stream.engine",
+    "join": "stream.join_files",
     "evaluate": "evaluation.scores",
     "load": "model.loading",
     "pagerank": "features.pagerank",

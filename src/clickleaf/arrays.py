@@ -1,7 +1,8 @@
 """Names for array types, and the check that an allocation will fit."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,6 +19,10 @@ U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
 U32 = NDArray[np.uint32]
 U64 = NDArray[np.uint64]
+
+# Casts for kernels, where either is just an integer. An unsigned index spares the check for a negative one.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint64)
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike, what: str, advice: str) -> Array:

@@ -131,6 +131,11 @@ def seconds(duration: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def spell_duration(length: float) -> str:
+    unit = next((unit for unit in "dhm" if length and length % _SECONDS[unit] == 0), "s")
+    return f"{length / _SECONDS[unit]:g}{unit}"
+
+
 def configure(config: Config | PathLike | None = None, /, **options: Any) -> Config:
     """A Config from a TOML file or another Config, with options laid over it. `None` means not given."""
     if isinstance(config, Config):

@@ -54,8 +54,8 @@ def load_word(typing: Any, data: Any, index: Any) -> Any:
 def copy_16_bytes(typing: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         sixteen = ir.VectorType(BYTE, 16)
-        loaded = builder.load(address(context, builder, source, *arguments[:2], sixteen), align=1)
-        builder.store(loaded, address(context, builder, target, *arguments[2:], sixteen), align=1)
+        loaded = builder.load(address(context, builder, source, arguments[0], arguments[1], sixteen), align=1)
+        builder.store(loaded, address(context, builder, target, arguments[2], arguments[3], sixteen), align=1)
 
     return numba.void(source, numba.int64, target, numba.int64), emit
 
@@ -66,7 +66,7 @@ def matching_bytes(typing: Any, data: Any, start: Any, byte: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         line = ir.VectorType(BYTE, 64)
-        loaded = builder.load(address(context, builder, data, *arguments[:2], line), align=1)
+        loaded = builder.load(address(context, builder, data, arguments[0], arguments[1], line), align=1)
         return builder.bitcast(builder.icmp_unsigned("==", loaded, repeated(builder, arguments[2], 64)), ir.IntType(64))
 
     return numba.uint64(data, numba.int64, numba.uint8), emit

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import clickleaf
-from clickleaf.cli import models, scoring, tools
+from clickleaf.cli import models, scoring, streaming, tools
 from clickleaf.errors import InputError, MissingExtraError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,11 +21,14 @@ for _command in (
     models.inspect,
     scoring.transform,
     models.snapshot,
+    streaming.join,
+    streaming.stream,
     tools.pagerank,
     tools.simulate,
     tools.demo,
 ):
     app.command()(_command)
+app.add_typer(streaming.state_app, name="state")
 
 
 def _show_version(wanted: bool) -> None:

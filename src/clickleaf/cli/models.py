@@ -115,7 +115,7 @@ def inspect(
     loaded, version = load_versioned(model)
     if config and not json:
         return print(loaded.config.to_toml(), end="")
-    found = {"version": version} | describe(loaded)
+    found: dict[str, Any] = {"version": version} | describe(loaded)
     if json:
         return print_json(found)
     if variables:

@@ -69,6 +69,5 @@ def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None")
     if baseline:
         change = baseline.log_loss_difference
         verdict = "better" if change.high < 0 else "worse" if change.low > 0 else "no clear difference"
-        print(
-            f"Log loss against the baseline: {change.estimate:+.4f} (95%: {change.low:+.4f} to {change.high:+.4f}), {verdict}."
-        )
+        interval = f"95%: {change.low:+.4f} to {change.high:+.4f}"
+        print(f"Log loss against the baseline: {change.estimate:+.4f} ({interval}), {verdict}.")

@@ -101,6 +101,10 @@ class Batch:
         names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
         return {name: getattr(self, name) for name in names}
 
+    def rarer_outcomes(self) -> int:
+        """The number of rows with a click or of rows with a non-click, whichever is less."""
+        return min(int(np.count_nonzero(self.clicks)), int(np.count_nonzero(self.clicks < self.trials)))
+
     def true_counts(self) -> tuple[F64, F64]:
         """Clicks and trials as they were before any sampling or loss of late clicks."""
         if self.kept_negatives == self.coverage == 1:
@@ -122,6 +126,13 @@ class Batch:
         notes = {name: array[rows] for name, array in self.notes.items()}
         return replace(self, bags=self.bags.take(rows), notes=notes, **columns)  # type: ignore[arg-type]
 
+    def view(self, start: int, stop: int) -> "Batch":
+        """Some rows without a copy. `take` or `concatenate` them before a kernel sees them."""
+        rows = slice(start, stop)
+        columns = {name: array[..., rows] for name, array in self._columns().items()}
+        notes = {name: array[rows] for name, array in self.notes.items()}
+        return replace(self, bags=self.bags.take(rows), notes=notes, **columns)  # type: ignore[arg-type]
+
     @classmethod
     def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
         first = parts[0]
@@ -130,7 +141,10 @@ class Batch:
         columns = {name: np.concatenate([getattr(p, name) for p in parts], -1) for name in first._columns()}
         notes = {name: np.concatenate([part.notes[name] for part in parts]) for name in first.notes}
         bags = Bags.concatenate([part.bags for part in parts])
-        return replace(first, bags=bags, notes=notes, **columns)  # type: ignore[arg-type]
+        coverage = first.coverage
+        if any(part.coverage != coverage for part in parts if len(part)):
+            coverage = float(np.average([part.coverage for part in parts], weights=list(map(len, parts))))
+        return replace(first, bags=bags, notes=notes, coverage=coverage, **columns)  # type: ignore[arg-type]
 
 
 def at_least(rows: int, batches: Iterable[Batch]) -> Iterator[Batch]:

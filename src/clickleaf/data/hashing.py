@@ -5,7 +5,7 @@ Model files depend on these functions: a change to any of them is a new format v
 
 import numpy as np
 
-from clickleaf.arrays import I64, U8, U64, Array
+from clickleaf.arrays import I64, U8, U64, Array, signed
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
 
@@ -129,7 +129,7 @@ def _hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 @kernel()
 def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
     for row in range(len(out)):
-        start, length = np.int64(offsets[row]), np.int64(offsets[row + 1] - offsets[row])
+        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
         if length <= 8 and start + 8 <= len(data):
             # A short value with no byte under "0" and no meaning is canonical already: no branch to mispredict.
             word, used = load_word(data, start), _first_bytes(length)

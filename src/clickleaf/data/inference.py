@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from clickleaf.config import Config
 from clickleaf.data import labels, paths
 from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, text_buffers
-from clickleaf.data.log import Log
+from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import try_numbers
 from clickleaf.data.readers.delimited import CRITEO_CATEGORIES
 from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
@@ -20,7 +20,7 @@ from clickleaf.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
 _FREQUENT_SHARE = 0.02
-OWN_COLUMNS = ("true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version")
+OWN_COLUMNS = ("true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version", COVERAGE)
 _ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
@@ -30,6 +30,7 @@ def infer_schema(log: Log) -> Schema:
     config = _with_format_defaults(log)
     if not config.label:
         raise InputError("Name the column to predict, with --label.")
+    label = config.label
     roles = {
         "the label": config.label,
         "the impressions of each row": config.out_of,
@@ -88,7 +89,7 @@ def infer_schema(log: Log) -> Schema:
     if config.many_classes:
         schema.classes = _classes(log, bare)
     elif config.positive is not None:
-        schema.negative = _other_label(config.positive, sample(config.label))
+        schema.negative = _other_label(config.positive, sample(label))
     log.config = config
     return schema
 

@@ -14,6 +14,7 @@ from clickleaf.config import Config
 from clickleaf.data import paths
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import Chunk, PendingChunk, fold
+from clickleaf.data.numbers import read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import Moment, read_moment
 from clickleaf.errors import InputError, suggest
@@ -22,6 +23,8 @@ Data = Any
 """Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""
 Result = TypeVar("Result")
 
+COVERAGE = "click_coverage"
+"""The column in which `join` says what share of clicks its window caught."""
 _SAMPLE_ROWS = 10_000
 _SAMPLED_FILES = 8
 
@@ -90,6 +93,11 @@ class Log:
 
         return read_sparse_text(file, form)
 
+    def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
+        """Every row and column, unconverted. `names` are columns that the header is known to have."""
+        pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=True))
+        return filter(len, parallel.in_order(lambda parse: parse(), pending, self.config.threads))
+
     def sample(self, names: Collection[str]) -> list[Chunk]:
         """The first rows of the log and of some later files, from which to tell what its columns are."""
         files = self.files or [""]
@@ -114,7 +122,7 @@ class Log:
     ) -> Iterator[Result]:
         """Parse, convert and `work` on threads. `work` also gets the chunk, and which of its rows count."""
         needed = schema.needed(labelled)
-        extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label)
+        extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label, COVERAGE)
         names = {spelling for name in (*needed, *extra) if name for spelling in schema.spellings(name)}
         pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=False))
         seen: dict[str, None] = {}
@@ -151,7 +159,9 @@ class Log:
 
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
             noted = {name: read(chunk)[rows] for name, read in (notes or {}).items()}
-            return replace(batch, notes=noted, kept_negatives=self.config.presampled_negatives)
+            return replace(
+                batch, notes=noted, kept_negatives=self.config.presampled_negatives, coverage=_coverage(chunk)
+            )
 
         serial = first_serial
         for batch in self.map(schema, annotate, labelled=True, also=list(notes or ())):
@@ -161,3 +171,11 @@ class Log:
         if serial == first_serial:
             period = "" if self.since is None and self.until is None else " between --since and --until"
             raise InputError(f"{self.name} has no rows{period}.")
+
+
+def _coverage(chunk: Chunk) -> float:
+    if (cells := chunk.find([COVERAGE])) is None:
+        return 1.0
+    shares = np.nan_to_num(read_numbers(cells), nan=1.0)
+    cells.require((shares > 0) & (shares <= 1), "is not a share of clicks, which is above 0 and at most 1.")
+    return float(shares[0] if (shares == shares[0]).all() else shares.mean())

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, U8, Array
+from clickleaf.arrays import F64, U8, Array, signed
 from clickleaf.data.chunk import Cells, as_text, fixed_width, is_text, nulls, text_buffers
 from clickleaf.data.hashing import read_keyword, trim
 from clickleaf.intrinsics import load_word
@@ -75,7 +75,7 @@ def _short_integer(word: np.uint64, length: int) -> int:
         return -1
     digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
     digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    return np.int64((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+    return signed((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
 
 
 @kernel()
@@ -83,7 +83,7 @@ def _scan_column(offsets: Array, data: U8, mark: int, out: F64) -> int:
     """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
     left_over = 0
     for row in range(len(out)):
-        start, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, stop = signed(offsets[row]), signed(offsets[row + 1])
         if stop - start <= 8 and start + 8 <= len(data):
             whole = _short_integer(load_word(data, start), stop - start)
             if whole >= 0:

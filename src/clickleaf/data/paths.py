@@ -45,8 +45,8 @@ def format_of(path: str, stated: Format | None) -> Format:
 def expand(patterns: Iterable[PathLike]) -> list[str]:
     """Files in the order given. Within a folder or glob, `day_2` comes before `day_10`."""
     found: dict[str, str] = {}
-    for pattern in map(os.fspath, patterns):
-        pattern = os.path.expanduser(pattern)  # noqa: PTH111
+    for given in patterns:
+        pattern = os.path.expanduser(given)  # noqa: PTH111
         if pattern == STDIN or Path(pattern).exists():
             matches = [pattern]
         else:

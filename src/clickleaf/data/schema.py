@@ -128,10 +128,10 @@ class Schema(msgspec.Struct, dict=True):
         unread = np.zeros(rows), np.empty((0, rows), np.float32)
         return Batch(numbers, keys, Bags.empty(rows), time, *unlabelled, slot, *unread)
 
-    def batch(self, chunk: Chunk, labelled: bool) -> Batch:
+    def batch(self, chunk: Chunk, labelled: bool, time: F64 | None = None) -> Batch:
         position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
         slot = np.full(chunk.rows, np.nan) if position is None else read_numbers(position)
-        batch = self.blank_batch(self.times(chunk), slot)
+        batch = self.blank_batch(self.times(chunk) if time is None else time, slot)
         cells = {c.name: self.cells(chunk, c.name) for c in self.columns if not c.clock and c.kind != "sparse"}
         for column, values in zip(self.number_columns, batch.numbers, strict=True):
             if not column.clock:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, U64, require
+from clickleaf.arrays import F32, F64, I64, U64, require
 from clickleaf.config import seconds
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
@@ -27,6 +27,12 @@ class Outcomes(NamedTuple):
     time: F64
     clicks: F64
     trials: F64
+
+    def joined(self, later: "Outcomes") -> "Outcomes":
+        return Outcomes._make(map(np.concatenate, zip(self, later, strict=True)))
+
+    def after(self, rows: int) -> "Outcomes":
+        return Outcomes._make(array[rows:].copy() for array in self)
 
 
 class History(msgspec.Struct):
@@ -53,7 +59,7 @@ class History(msgspec.Struct):
 
     def snapshot(self) -> "History":
         table = msgspec.structs.replace(self.table, slots=self.table.slots.copy())
-        return msgspec.structs.replace(self, table=table, waiting=Outcomes(*(a[:0] for a in self.waiting)))
+        return msgspec.structs.replace(self, table=table, waiting=self.waiting.after(len(self.waiting.time)))
 
     @classmethod
     def empty(cls, schema: Schema, crosses: list[Cross], background: float) -> "History":
@@ -95,10 +101,10 @@ class History(msgspec.Struct):
 
     def meet(self, batch: Batch) -> F32:
         """Read each row of a batch in time order, having counted just the labels known by then."""
-        queue = Outcomes(*map(np.concatenate, zip(self.waiting, self._outcomes(batch), strict=True)))
+        queue = self.waiting.joined(self._outcomes(batch))
         out = np.empty((len(batch), 1 + self.width), np.float32)
         counted = self._advance(queue, out, -np.inf)
-        self.waiting = Outcomes(*(array[counted:].copy() for array in queue))
+        self.waiting = queue.after(counted)
         known = batch.time[0] if self.known_until is None else self.known_until
         out[:, AGE] = np.minimum(batch.time - known, 0)
         self.known_until = max(known, float(batch.time[-1]))
@@ -106,9 +112,9 @@ class History(msgspec.Struct):
 
     def count(self, batch: Batch, now: float) -> None:
         """Count rows whose labels are known by `now`, as those that a joiner releases are."""
-        queue = Outcomes(*map(np.concatenate, zip(self.waiting, self._outcomes(batch), strict=True)))
+        queue = self.waiting.joined(self._outcomes(batch))
         self._advance(queue, np.empty((0, 1 + self.width), np.float32), np.inf)
-        self.waiting = Outcomes(*(array[:0].copy() for array in queue))
+        self.waiting = queue.after(len(queue.time))
         self.known_until = now
 
     def _advance(self, queue: Outcomes, out: F32, finally_until: float) -> int:
@@ -178,7 +184,7 @@ def _advance(
     delay: float,
     finally_until: float,
     queue: Outcomes,
-    cursor: F64,
+    cursor: I64,
     start: int,
     room: int,
     out: F32,

@@ -52,12 +52,7 @@ class Inputs(msgspec.Struct):
     def plan(cls, schema: Schema, sample: Batch, crosses: list[Cross], trees: int, raw: bool = True) -> "Inputs":
         """Numbers are cut at quantiles of the sample, more finely the more clicks it has."""
         field = {column.name: number for number, column in enumerate(schema.columns, 1)}
-        rarer = (
-            len(sample)
-            if schema.classes
-            else min(np.count_nonzero(sample.clicks), np.sum(sample.clicks < sample.trials))
-        )
-        bins = int(np.clip(float(rarer) ** (1 / 3), 4, 32))
+        bins = int(np.clip((len(sample) if schema.classes else sample.rarer_outcomes()) ** (1 / 3), 4, 32))
         binned, edges = [], []
         for index, column in enumerate(schema.number_columns if raw else ()):
             values = sample.numbers[index, :: len(sample) // 20_000 + 1]

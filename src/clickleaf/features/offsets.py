@@ -10,7 +10,7 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError
 from clickleaf.features.inputs import Inputs
-from clickleaf.metrics import logit, losses, sigmoid
+from clickleaf.metrics import logit, losses, observed, sigmoid
 
 MAX_SLOTS = 1000
 _WEEK = 7 * 86_400
@@ -84,3 +84,15 @@ class Periods:
     def __call__(self, time: F64) -> F64:
         period = np.nan_to_num((time - self.start) // self.length).astype(np.int64)
         return self.terms.take(period, mode="clip")
+
+
+def volatility(sample: Batch, logits: F64) -> float:
+    """The standard deviation, beyond chance, of the log of an hour's clicks over their expectation."""
+    _, hour = np.unique(sample.time // 3600, return_inverse=True)
+    p = observed(logits, sample.kept_negatives, sample.coverage)
+    clicks, expected, chance = (
+        np.bincount(hour, w) for w in (sample.clicks, p * sample.trials, p * (1 - p) * sample.trials)
+    )
+    level = clicks.sum() / expected.sum()
+    excess = max(float(np.sum((clicks - level * expected) ** 2 - chance)), 0) / np.sum((level * expected) ** 2)
+    return float(np.sqrt(np.log1p(excess)) / max(1 - clicks.sum() / sample.trials.sum(), 0.25))

@@ -93,7 +93,7 @@ class Treatments(msgspec.Struct, dict=True):
         count = len(self.members)
         places = RateTable.empty(1, 1 << 30, keys=4 * count)
         keys, first = np.unique(self.members, return_index=True)
-        places.add(keys, np.zeros(len(keys), np.uint8), first + 1.0, np.ones(len(keys)))
+        places.add(keys, np.zeros(len(keys), np.uint8), first.astype(np.float64) + 1, np.ones(len(keys)))
         return places
 
 

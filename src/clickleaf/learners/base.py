@@ -34,7 +34,7 @@ class Examples(NamedTuple):
 
     def take(self, rows: Rows) -> "Examples":
         offsets, entries = take_ragged(self.offsets, rows)
-        return Examples(offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:]))
+        return Examples._make([offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:])])
 
     def check(self, fields: int, dense: int) -> None:
         offsets, rows = self.offsets, self.rows

@@ -74,7 +74,8 @@ def _belief(table: F32, priors: F32, examples: Examples, row: int, offset: float
         at, value = place(table, examples.hashes[entry]), examples.values[entry]
         mean += table[at, 0] * value
         variance += _variance(table, at, priors[examples.fields[entry]]) * value * value
-    return min(max(offset + mean / math.sqrt(1.0 + variance), -_FARTHEST), _FARTHEST), float(variance)
+    t = float(offset + mean / math.sqrt(1.0 + variance))
+    return min(max(t, -_FARTHEST), _FARTHEST), float(variance)
 
 
 @kernel()

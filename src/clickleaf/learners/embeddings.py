@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, I64, U8, allocate, require, within
+from clickleaf.arrays import F32, I64, U8, allocate, require, signed, within
 from clickleaf.data.hashing import combine
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
@@ -92,7 +92,7 @@ def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I6
     vectors, sightings = embeddings.vectors, embeddings.sightings
     if row + 1 < len(examples.base):
         for entry in entries(examples, row + 1):
-            prefetch(sightings, np.int64(place(sightings, examples.hashes[entry])))
+            prefetch(sightings, signed(place(sightings, examples.hashes[entry])))
     count = np.uint64(0)
     for entry in entries(examples, row):
         hashed, paired = examples.hashes[entry], embeddings.paired[examples.fields[entry]]
@@ -100,7 +100,7 @@ def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I6
         count += np.uint64((paired >= 0) & (sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS))
     for index in range(count):
         prefetch(vectors, active[index, ROW] * vectors.shape[1])
-    return np.int64(count)
+    return signed(count)
 
 
 @kernel()

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, I64, require
+from clickleaf.arrays import F32, F64, I32, I64, require, signed
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, check_table
@@ -104,7 +104,7 @@ def _learn(table: F32, tree: _Tree, rates: F32, examples: Examples, start: int, 
         while step >= 0:
             if ahead >= 0:
                 for entry in entries(examples, row + 1):
-                    prefetch(table, 2 * np.int64(place(table, examples.hashes[entry] + np.uint32(ahead // 2))))
+                    prefetch(table, 2 * signed(place(table, examples.hashes[entry] + np.uint32(ahead // 2))))
                 ahead = tree.above[ahead // 2]
             node = step // 2
             slope = np.float32(
@@ -153,5 +153,5 @@ def _search(table: F32, tree: _Tree, examples: Examples, classes: I64, probabili
                 found += 1
             else:
                 chance = _second_child_chance(table, tree, examples, row, node)
-                heapq.heappush(heap, (negative_p * (1 - chance), np.int64(tree.children[node, 0])))
-                heapq.heappush(heap, (negative_p * chance, np.int64(tree.children[node, 1])))
+                heapq.heappush(heap, (negative_p * (1 - chance), signed(tree.children[node, 0])))
+                heapq.heappush(heap, (negative_p * chance, signed(tree.children[node, 1])))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64
+from clickleaf.arrays import F32, F64, Array, unsigned
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples
-from clickleaf.learners.simd import aligned_zeros, clipped, load16, root, store
+from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load16, root, store
 from clickleaf.metrics import LOGIT_LIMIT
 
 LOWEST_RATE = np.float32(1e-5)
@@ -21,7 +21,7 @@ def entries(examples: Examples, row: int) -> range:
 
 
 @kernel()
-def place(table: F32, hashed: np.uint32) -> np.uint64:
+def place(table: Array, hashed: np.uint32) -> np.uint64:
     return np.uint64(hashed) & np.uint64(len(table) - 1)
 
 
@@ -102,7 +102,7 @@ def ftrl_step(
     table: F32, rates: F32, l1: float, l2: float, examples: Examples, row: int, slope: np.float32, scratch: F32
 ) -> None:
     """The table's columns are w, z and the square root of n, in McMahan's names."""
-    first, width = np.uint64(examples.offsets[row]), scratch.shape[1]
+    first, width = unsigned(examples.offsets[row]), scratch.shape[1]
     for entry in entries(examples, row):
         at, lane = place(table, examples.hashes[entry]), entry - first
         scratch[0, lane], scratch[1, lane], scratch[2, lane] = table[at, 0], table[at, 1], table[at, 2]
@@ -112,7 +112,7 @@ def ftrl_step(
         step = load16(scratch, 3 * width + lane) * slope
         new_root = root(old_root * old_root + step * step)
         z = load16(scratch, width + lane) + step - load16(scratch, lane) * (new_root - old_root) / rate
-        store(scratch, lane, (clipped(z, l1) - z) * rate / (new_root + _BETA + rate * l2))
+        store(scratch, lane, (at_least(at_most(z, l1), -l1) - z) * rate / (new_root + _BETA + rate * l2))
         store(scratch, width + lane, z)
         store(scratch, 2 * width + lane, new_root)
     for entry in entries(examples, row):

@@ -1,17 +1,18 @@
-"""A small ReLU network with one output, in one flat array. BLAS does the multiplying."""
+"""A small ReLU network with one output, in one flat array."""
 
 import numpy as np
 
 from clickleaf.arrays import F32, I64
 from clickleaf.jit import kernel
+from clickleaf.learners.simd import at_least, load16, store
 
 MINIBATCH = 128
-TILE = 16
-"""Rows are scored in whole tiles, since BLAS rounds a ragged edge differently."""
+TILE = 8
+_PADDING = 16  # so that a vector can be loaded from any weight
 
 
 def parameter_count(sizes: I64) -> int:
-    return int(((sizes[:-1] + 1) * sizes[1:]).sum())
+    return int(((sizes[:-1] + 1) * sizes[1:]).sum()) + _PADDING
 
 
 def initial_parameters(sizes: I64, seed: int) -> F32:
@@ -34,18 +35,46 @@ def layer_of(parameters: F32, sizes: I64, layer: int) -> tuple[F32, F32]:
     return parameters[start:stop].reshape(sizes[layer], sizes[layer + 1]), parameters[stop : stop + sizes[layer + 1]]
 
 
+@kernel()
+def _multiply_tile(x: F32, first: int, weights: F32, unit: int, out: F32) -> None:
+    """TILE rows by 16 units, in registers. Lanes past the last unit read on into the next weights, unused."""
+    inputs, units = weights.shape
+    a = b = c = d = e = f = g = h = load16(weights, 0) * 0
+    r0, r1, r2, r3 = x[first], x[first + 1], x[first + 2], x[first + 3]
+    r4, r5, r6, r7 = x[first + 4], x[first + 5], x[first + 6], x[first + 7]
+    for at in range(inputs):
+        w = load16(weights, at * units + unit)
+        a, b, c, d = a + w * r0[at], b + w * r1[at], c + w * r2[at], d + w * r3[at]
+        e, f, g, h = e + w * r4[at], f + w * r5[at], g + w * r6[at], h + w * r7[at]
+    for row, sums in enumerate((a, b, c, d, e, f, g, h)):
+        store(out, 16 * row, sums)
+
+
+@kernel()
+def _apply_layer(x: F32, weights: F32, biases: F32, floor: np.float32, tile: F32, out: F32) -> None:
+    for first in range(0, len(x), TILE):
+        for unit in range(0, len(biases), 16):
+            _multiply_tile(x, first, weights, unit, tile)
+            for row in range(TILE):
+                if unit + 16 <= len(biases):
+                    store(out[first + row], unit, at_least(load16(tile, 16 * row) + load16(biases, unit), floor))
+                else:
+                    for lane in range(len(biases) - unit):
+                        out[first + row, unit + lane] = max(tile[row, lane] + biases[unit + lane], floor)
+
+
 @kernel(allocates=True)
 def forward(parameters: F32, sizes: I64, x: F32) -> list[F32]:
-    """Every layer's output for the rows of `x`, starting with `x` itself."""
-    outputs = [x]
+    """Every layer's output, starting with `x` itself, whose rows fill whole tiles.
+
+    Not by BLAS, whose rounding depends on a row's place in the batch.
+    """
+    outputs, tile = [x], np.empty((TILE, 16), np.float32)
     for layer in range(len(sizes) - 1):
         weights, biases = layer_of(parameters, sizes, layer)
-        out = np.dot(outputs[layer], weights)
+        outputs.append(np.empty((len(x), len(biases)), np.float32))
         floor = np.float32(0 if layer < len(sizes) - 2 else -np.inf)
-        for row in range(len(out)):
-            for unit in range(len(biases)):
-                out[row, unit] = max(out[row, unit] + biases[unit], floor)
-        outputs.append(out)
+        _apply_layer(outputs[layer], weights, biases, floor, tile, outputs[layer + 1])
     return outputs
 
 

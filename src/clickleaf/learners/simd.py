@@ -39,7 +39,7 @@ class _InRegister(models.PrimitiveModel):  # type: ignore[misc]
 def _loader(kind: Floats) -> Callable[..., Any]:
     def load(typing: Any, array: Any, index: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.load(address(context, builder, array, *arguments, kind.vector), align=4)
+            return builder.load(address(context, builder, array, arguments[0], arguments[1], kind.vector), align=4)
 
         return kind(array, numba.int64), emit
 
@@ -53,7 +53,9 @@ load4, load8, load16 = _loader(Floats(4)), _loader(Floats(8)), _loader(Floats(16
 @operation
 def store(typing: Any, array: Any, index: Any, floats: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], address(context, builder, array, *arguments[:2], floats.vector), align=4)
+        builder.store(
+            arguments[2], address(context, builder, array, arguments[0], arguments[1], floats.vector), align=4
+        )
 
     return numba.void(array, numba.int64, floats), emit
 
@@ -99,16 +101,17 @@ def root(typing: Any, floats: Any) -> Any:
     return floats(floats), lambda context, builder, signature, arguments: _lanewise(builder, "sqrt", floats, arguments)
 
 
-@operation
-def clipped(typing: Any, floats: Any, limit: Any) -> Any:
-    """Each lane kept between `-limit` and `limit`."""
+def _bound(name: str) -> Callable[..., Any]:
+    def bound(typing: Any, floats: Any, limit: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _lanewise(builder, name, floats, [arguments[0], repeated(builder, arguments[1], floats.lanes)])
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        high = repeated(builder, arguments[1], floats.lanes)
-        under = _lanewise(builder, "minnum", floats, [arguments[0], high])
-        return _lanewise(builder, "maxnum", floats, [under, builder.fneg(high)])
+        return floats(floats, numba.float32), emit
 
-    return floats(floats, numba.float32), emit
+    return operation(bound)
+
+
+at_least, at_most = _bound("maxnum"), _bound("minnum")
 
 
 @operation

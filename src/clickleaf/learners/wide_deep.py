@@ -69,14 +69,12 @@ class WideDeep(Embedded, tag="wide-deep"):
         self.unfinished = examples.take(np.arange(whole, stop))
 
     def _learn_whole(self, examples: Examples, start: int, stop: int) -> None:
-        wide = (self.table, self.rates, self.l1, self.l2)
         deep = (self.embeddings, self.sizes, self.parameters, self.squares, self.network_rate, self.vector_rate)
         with single_threaded_blas():
-            _learn(*wide, *deep, examples, start, stop)
+            _learn(self.table, self.rates, self.l1, self.l2, *deep, examples, start, stop)
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
-        with single_threaded_blas():
-            _score(self.table, self.embeddings, self.sizes, self.parameters, examples, start, stop, logits)
+        _score(self.table, self.embeddings, self.sizes, self.parameters, examples, start, stop, logits)
 
     def snapshot(self) -> Self:
         return msgspec.structs.replace(
@@ -173,7 +171,7 @@ def _learn(
     most, scratch = most_inputs(examples, start, stop), step_scratch(examples, start, stop)
     active, values = np.empty((MINIBATCH, most + 1, 2), np.int64), np.empty((MINIBATCH, most + 1), np.float32)
     counts, slopes = np.empty(MINIBATCH, np.int64), np.empty((MINIBATCH, 1), np.float32)
-    gradients, embedded = np.empty_like(parameters), embeddings.paired.max() >= 0
+    gradients, embedded = np.zeros_like(parameters), embeddings.paired.max() >= 0
     for first in range(start, stop, MINIBATCH):
         x = np.zeros((MINIBATCH, sizes[0]), np.float32)
         for row in range(MINIBATCH):

@@ -44,7 +44,7 @@ def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
     bits = table_bits(spool, len(taught.hashes) / max(taught.rows, 1))
     blueprint = replace(blueprint_for(config, encoder, taught, bits, on_base=False), class_counts=counts)
     work = len(train) * (classes if config.learner == "softmax" else 30 * classes.bit_length())
-    searched = work < _SEARCH_BUDGET and len(held) >= 30
+    searched = work < _SEARCH_BUDGET and len(held) >= 10
     most = config.passes or (learner_named(config.learner).most_passes if searched and share == config.keep_rows else 1)
 
     def model_with(scale: float) -> ClassModel:

@@ -42,6 +42,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     design: Design | None = None
     history: History | None = None
     slots: Slots | None = None
+    volatility: float = 0.0
+    """How far an hour's clicks strayed from the steady head's expectation in training, as a log ratio."""
 
     def __post_init__(self) -> None:
         width = self.treatments.width if self.treatments else None
@@ -110,6 +112,14 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         frames = self.frames(batch)
         return self.blend(batch, lambda index: self.heads[index].logits(batch, frames[index]))
 
+    def score_both(self, batch: Batch) -> tuple[F64, F64]:
+        """The steady head's logits, and the model's."""
+        frames = self.frames(batch)
+        steady = self.steady.logits(batch, frames[0])
+        return steady, self.blend(
+            batch, lambda index: self.heads[index].logits(batch, frames[index]) if index else steady
+        )
+
     def spread(self, batch: Batch) -> F64:
         """The posterior standard deviation of each logit."""
         frames = self.frames(batch)
@@ -144,6 +154,13 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     def learn(self, batch: Batch) -> None:
         """Learn from labelled rows that have been read."""
         self.teach(self.examples(self.sampled(batch)))
+
+    def learn_known(self, batch: Batch, now: float) -> None:
+        """Count and learn rows that have been read, and whose labels are known by `now`."""
+        if self.history:
+            self.history.count(batch, now)
+        self.learn(batch)
+        self.rows += len(batch)
 
     def learn_all(self, batches: Iterable[Batch]) -> None:
         met = (self.sampled(self.meet(batch)) for batch in batches)

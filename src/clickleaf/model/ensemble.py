@@ -100,13 +100,14 @@ class Ensemble:
         asked = Encoder(Inputs.plan(self.schema, held.batch, [], 0, raw=False))(
             held.batch, None, None, self.bias + held.batch.offset
         )
+        assert held.frame is not None
         trials = []
         for style in self.recipe.styles:
             if judged:
                 forest = grower.grow(
                     self._slowed(style) if config.trees else style, config.trees, held.tree_rows(self.bias)
                 )
-                trials.append((losses_of(asked.base + forest.route(held.frame, 0)[0], asked).sum(), style, forest))  # type: ignore[arg-type]
+                trials.append((losses_of(asked.base + forest.route(held.frame, 0)[0], asked).sum(), style, forest))
             else:
                 count, loss = grower.cross_validate(style)
                 trials.append((loss, style, grower.grow(style, config.trees or count)))
@@ -119,7 +120,7 @@ class Ensemble:
                 terms = list(
                     parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
                 )
-            weights = _blend(asked, np.array([self.forest.route(held.frame, 0)[0], *terms]))  # type: ignore[arg-type]
+            weights = _blend(asked, np.array([self.forest.route(held.frame, 0)[0], *terms]))
             for candidate, weight in zip(self.candidates, weights[1:], strict=True):
                 candidate.weight = weight
             members = np.array(weights[1:]) @ terms

@@ -16,6 +16,7 @@ from clickleaf.features.pagerank import NodeRanks
 from clickleaf.features.rates import Cross, Rates
 from clickleaf.features.treatments import Treatments
 from clickleaf.metrics import sigmoid
+from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head
 from clickleaf.model.sample import Part
 from clickleaf.trees.forest import Forest
@@ -33,10 +34,16 @@ def named_crosses(schema: Schema) -> list[Cross]:
     return list(dict.fromkeys(cross for cross in crosses if len(cross) > 1))
 
 
-def start_treatments(schema: Schema, sample: Batch, folds: Folds, trials: float) -> Treatments:
+def start_treatments(
+    schema: Schema, sample: Batch, folds: Folds, trials: float, inherited: ClickModel | None = None
+) -> Treatments:
     config = schema.config
     rates = Rates.empty(folds.count, config.memory_bytes // 3, trials)
-    treatments = Treatments.plan(schema, sample, rates, [NodeRanks.of(graph, schema) for graph in config.pagerank])
+    if inherited and inherited.treatments:
+        graphs = inherited.treatments.graphs
+    else:
+        graphs = [NodeRanks.of(graph, schema) for graph in config.pagerank]
+    treatments = Treatments.plan(schema, sample, rates, graphs)
     treatments.crosses += named_crosses(schema)
     return treatments
 
@@ -83,8 +90,13 @@ def find_crosses(
     residuals, curvatures = batch.clicks / batch.trials.mean() - p * weights, p * (1 - p) * weights
     with progress.task("Screening crosses"):
         found = screen_crosses(
-            batch.keys, ranked[:_SCREENED_COLUMNS], np.float32(residuals), np.float32(curvatures), most, threads
-        )  # type: ignore[arg-type]
+            batch.keys,
+            ranked[:_SCREENED_COLUMNS],
+            residuals.astype(np.float32),
+            curvatures.astype(np.float32),
+            most,
+            threads,
+        )
     return [cross for cross in found if cross not in treatments.crosses]
 
 

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 _WORTH_PACKING = 1 << 14
 
 
-def write(path: PathLike, state: Any, pack: bool = True) -> None:
+def write(path: PathLike, state: Any, pack: bool = True) -> str:
     """Arrays anywhere in `state` become tensors. With `pack`, those that are mostly zeros lose their zero rows."""
     tensors: dict[str, Array] = {}
 
@@ -33,7 +33,8 @@ def write(path: PathLike, state: Any, pack: bool = True) -> None:
         return {"array": name}
 
     structure = msgspec.json.encode(state, enc_hook=stash).decode()
-    header = {"format": FORMAT_VERSION, "checksum": checksum(structure, tensors), "state": structure}
+    version = checksum(structure, tensors)
+    header = {"format": FORMAT_VERSION, "checksum": version, "state": structure}
     with replacing(path) as draft:
         draft.touch()
         mode = stat.S_IMODE(draft.stat().st_mode)  # safetensors would make the file private
@@ -42,6 +43,7 @@ def write(path: PathLike, state: Any, pack: bool = True) -> None:
         except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
         draft.chmod(mode)
+    return version
 
 
 def _used_rows(array: Array) -> Array:

@@ -19,7 +19,7 @@ from clickleaf.features.design import Design
 from clickleaf.features.folds import Folds
 from clickleaf.features.giveaway import refuse_giveaways
 from clickleaf.features.history import History
-from clickleaf.features.offsets import Periods, Slots
+from clickleaf.features.offsets import Periods, Slots, volatility
 from clickleaf.features.rates import Cross
 from clickleaf.learners import learner_named
 from clickleaf.learners.base import Examples
@@ -53,7 +53,9 @@ def level_shift(logits: F64, sample: Batch, rows: int) -> float:
 
 
 class Fitting:
-    def __init__(self, schema: Schema, spool: Spool) -> None:
+    def __init__(self, schema: Schema, spool: Spool, inherited: ClickModel | None = None) -> None:
+        """`inherited` is a live model whose trees are to be regrown, on rows that it has already read."""
+        self.inherited = inherited
         self.schema, self.config, self.spool = schema, schema.config, spool
         require_both_outcomes(spool.clicks, spool.trials, self.config.label)
         self.recipe = recipe_for(self.config)
@@ -82,9 +84,10 @@ class Fitting:
 
     def run(self) -> ClickModel:
         model = self.model
-        refuse_giveaways(self.schema, self.sample)
+        if not self.inherited:
+            refuse_giveaways(self.schema, self.sample)
         if self.config.position:
-            model.slots = Slots.fit(self.schema, self.sample)
+            model.slots = self.inherited.slots if self.inherited else Slots.fit(self.schema, self.sample)
             self.sample = model.with_slots(self.sample)
             if self.sample.offset.any():  # the level is now the top slot's
                 self.bias = level_shift(self.sample.offset, self.sample, self.spool.rows)
@@ -117,7 +120,7 @@ class Fitting:
         train = self.in_period(split(self.sample, self.folds)[0])
         found = self.found
         if self.recipe.styles:
-            treatments = featuring.start_treatments(schema, train, self.folds, self.spool.trials)
+            treatments = featuring.start_treatments(schema, train, self.folds, self.spool.trials, self.inherited)
             featuring.count(treatments, self._rows(held_out=False), self.folds)
             featuring.prune_codes(schema, treatments, train, self.folds)
             found += featuring.find_crosses(schema, treatments, train, self.folds, self.bias, self.recipe.crosses)
@@ -125,7 +128,9 @@ class Fitting:
                 featuring.count(treatments, self._rows(held_out=False), self.folds, found)
             treatments.crosses += found
             model.treatments = treatments
-        if config.label_delay:
+        if self.inherited:
+            model.history = self.inherited.history
+        elif config.label_delay:
             singles: list[Cross] = [(n,) for n, column in enumerate(schema.key_columns) if not column.clock]
             keyed = singles + self.crosses + found[:_HISTORY_CROSSES] if self.recipe.styles else []
             model.history = History.empty(schema, keyed, float(metrics.sigmoid(np.array(self.bias))))
@@ -152,7 +157,7 @@ class _HeadFitting:
     def _part(self, batch: Batch, out_of_fold: bool = True) -> Part:
         """The steady head learns with each period's level given. The fresh head has history to tell it."""
         fitting, treatments = self.fitting, self.fitting.model.treatments
-        frame = treatments and treatments.frame(batch, fitting.folds.of(batch) if out_of_fold else None)
+        frame = treatments.frame(batch, fitting.folds.of(batch) if out_of_fold else None) if treatments else None
         if self.fresh:
             return Part(batch, None if frame is None else np.concatenate([frame, batch.history[1:]]))
         return Part(fitting.in_period(batch), frame)
@@ -196,6 +201,7 @@ class _HeadFitting:
         if not self.fresh:
             logits = head.logits(*whole) - (whole.batch.offset - fitting.sample.offset)
             head.bias += level_shift(logits, fitting.sample, fitting.spool.rows)
+            fitting.model.volatility = volatility(fitting.sample, logits) if fitting.config.time else 0.0
         return head
 
     def _pass_over_log(self, head: Head, whole: Part) -> None:

@@ -80,7 +80,7 @@ class LastLayer:
         with progress.task("Choosing the learning rate"):
             if _has_base(head) and not self.tracking:  # too high a rate would overfit the log's last hours
                 return search_rate(attempt, -1, 5, doubt=2.5)
-            return search_rate(attempt, -5, 5)
+            return search_rate(attempt, -1 if self.tracking else -5, 5)  # a tracker must stay able to follow
 
 
 def _has_base(head: Head) -> bool:

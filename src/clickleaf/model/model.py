@@ -86,5 +86,6 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         """A smaller model that gives the same predictions, and cannot learn."""
         raise NotImplementedError
 
-    def save(self, path: PathLike) -> None:
-        file.write(path, self)
+    def save(self, path: PathLike) -> str:
+        """Returns the model's version, which changes whenever the model does."""
+        return file.write(path, self)

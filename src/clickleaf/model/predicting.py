@@ -26,7 +26,7 @@ def prediction_tables(
     def predictions(batch: Batch) -> dict[str, pa.Array]:
         if isinstance(model, ClassModel):
             assert classes is not None
-            named = {}
+            named: dict[str, pa.Array] = {}
             for rank, (numbers, p) in enumerate(
                 zip(*(a.T for a in model.top_numbers(batch, top or 1)), strict=True), 1
             ):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64
+from clickleaf.arrays import F32, Array
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.spool import Spool
@@ -28,7 +28,7 @@ class Part(NamedTuple):
             self.frame, batch.clicks, batch.trials, bias + batch.offset + np.log(batch.coverage / batch.kept_negatives)
         )
 
-    def take(self, rows: F64) -> "Part":
+    def take(self, rows: Array) -> "Part":
         return Part(self.batch.take(rows), None if self.frame is None else self.frame.take(rows, axis=1))
 
 
@@ -62,7 +62,7 @@ def split(sample: Batch, folds: Folds) -> tuple[Batch, Batch]:
 
 
 def can_judge(held: Batch) -> bool:
-    return min(np.count_nonzero(held.clicks), np.count_nonzero(held.clicks < held.trials)) >= _ENOUGH_TO_JUDGE
+    return held.rarer_outcomes() >= _ENOUGH_TO_JUDGE
 
 
 def require_both_outcomes(clicks: float, trials: float, label: str | None, where: str = "") -> None:

@@ -26,7 +26,7 @@ from clickleaf.model.head import Head
 
 def frame_of(model: ClickModel, batch: Batch, folds: Folds | None) -> F32:
     assert model.treatments
-    return model.treatments.frame(batch, folds and folds.of(batch))
+    return model.treatments.frame(batch, folds.of(batch) if folds else None)
 
 
 def variables(model: ClickModel, batch: Batch, frame: F32, prune: bool) -> F32:

@@ -10,7 +10,7 @@ from clickleaf import parallel
 from clickleaf.arrays import F64, I32, Array
 from clickleaf.errors import InputError
 from clickleaf.trees import importers
-from clickleaf.trees.kernels import route
+from clickleaf.trees.kernels import predict_one, route
 from clickleaf.trees.layout import Layout, lay_out
 from clickleaf.trees.tree import Trees
 
@@ -42,10 +42,12 @@ class Forest(msgspec.Struct, dict=True):
 
     def predict(self, X: Any, raw_score: bool = False, threads: int = 1) -> F64:
         """As LightGBM's `predict`, for an array of shape (rows, features)."""
+        trees = self.trees
+        steepness = 0.0 if raw_score else trees.sigmoid or 0.0
+        if type(X) is np.ndarray and X.shape == (1, trees.features) and X.dtype.char in "fd":
+            return predict_one(X, trees.bias, steepness, *self._layout)
         scores, _ = self.route(self._by_feature(X), 0, threads)
-        if raw_score or self.trees.sigmoid is None:
-            return scores
-        return np.asarray(1 / (1 + np.exp(np.minimum(-self.trees.sigmoid * scores, 700))))
+        return np.asarray(1 / (1 + np.exp(np.minimum(-steepness * scores, 700)))) if steepness else scores
 
     def leaves(self, X: Any, threads: int = 1) -> I32:
         """As `pred_leaf`: the trainer's number for the leaf of each row in each tree, shape (rows, trees)."""
@@ -71,7 +73,7 @@ class Forest(msgspec.Struct, dict=True):
             raise InputError("This forest was trained on a frame's categories. Pass an array of their codes.")
         try:
             x = np.asarray(X)
-            x = x if x.dtype in (np.float32, np.float64) else x.astype(np.float64)
+            x = x if x.dtype.char in "fd" else x.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"A forest takes numbers only: {error}") from None
         if x.ndim != 2:

@@ -115,7 +115,8 @@ def _parse_xgboost(text: str) -> Trees:
 
 def _xgboost_tree(tree: dict[str, Any], weight: float, sets: list[Array]) -> Tree:
     left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    reached, level = [], np.zeros(1, np.int64)  # pruning leaves nodes that no path reaches
+    reached: list[Array] = []  # pruning leaves nodes that no path reaches
+    level = np.zeros(1, np.int64)
     while len(level) and len(reached) <= len(left):
         reached.append(level)
         inner = level[left[level] >= 0]

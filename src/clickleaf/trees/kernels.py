@@ -1,12 +1,14 @@
 """Sending rows to leaves, a block at a time. `layout` explains the arrays."""
 
+from typing import Any
+
 import numpy as np
 
-from clickleaf.arrays import F64, I32, I64, U8, Array
+from clickleaf.arrays import F64, I32, I64, U8, Array, signed, unsigned
 from clickleaf.binning import count_edges_below
 from clickleaf.jit import kernel
 from clickleaf.trees.importers import LIGHTGBM_ZERO
-from clickleaf.trees.layout import ADD, LANE, LEFT, LIMIT, MASK, Layout
+from clickleaf.trees.layout import ADD, LANE, LEFT, LIMIT, MASK, RIGHT, Layout
 from clickleaf.trees.sweep import BLOCK, sweep
 
 _SWEPT_SPLITS = 255  # a leaf's number must fit in a byte
@@ -43,6 +45,12 @@ def _fill_categorical_lanes(x: Array, first: int, rows: int, layout: Layout, lan
 
 
 @kernel()
+def _goes_right(layout: Layout, lanes: U8, split: int, row: int) -> bool:
+    byte = lanes[np.uint32(layout.links[split, LANE]), row]
+    return bool((byte + layout.tests[split, ADD]) & layout.tests[split, MASK] > layout.tests[split, LIMIT])
+
+
+@kernel()
 def _walk(layout: Layout, lanes: U8, first_tree: int, trees: int, rows: int, walkers: I32, out: I32) -> None:
     """Follow each row's own path, for few rows or huge trees. Taking turns hides each step's latency."""
     active = 0
@@ -55,14 +63,29 @@ def _walk(layout: Layout, lanes: U8, first_tree: int, trees: int, rows: int, wal
     while active:
         still = np.uint64(0)
         for walker in range(active):
-            split, row, slot = (np.uint32(walkers[walker, 0]), np.uint32(walkers[walker, 1]), walkers[walker, 2])
-            byte = lanes[np.uint32(layout.links[split, LANE]), row]
-            right = (byte + layout.tests[split, ADD]) & layout.tests[split, MASK] > layout.tests[split, LIMIT]
-            child = layout.links[split, np.uint32(LEFT + right)]
+            split, row, slot = (unsigned(walkers[walker, 0]), unsigned(walkers[walker, 1]), walkers[walker, 2])
+            child = layout.links[split, np.uint32(LEFT + _goes_right(layout, lanes, split, row))]
             out[np.uint32(slot)] = ~child
             walkers[still, 0], walkers[still, 1], walkers[still, 2] = child, row, slot
             still += np.uint64(child >= 0)
-        active = np.int64(still)
+        active = signed(still)
+
+
+@kernel()
+def _follow_one(layout: Layout, lanes: U8, first: int, scores: F64, leaves: I32) -> int:
+    """A lone row has no others to take turns with. Returns the number of trees."""
+    score, count = scores[0], len(layout.first_split) - 1
+    for tree in range(count):
+        root = layout.first_split[tree]
+        child = root if root < layout.first_split[tree + 1] else ~0
+        while child >= 0:
+            split = unsigned(child)
+            child = layout.links[split, RIGHT] if _goes_right(layout, lanes, split, 0) else layout.links[split, LEFT]
+        score += layout.value[unsigned(root + tree + ~child)]
+        if tree < len(leaves):
+            leaves[tree, first] = layout.leaf_id[root + tree + ~child]
+    scores[0] = score
+    return count
 
 
 @kernel()
@@ -108,6 +131,8 @@ def _route(
         block_scores = scores[first : first + rows]
         largest_swept = min(_SWEPT_SPLITS, 12 * rows)  # a sweep costs the same for one row as for a block
         tree = 0
+        if rows == 1:
+            tree = _follow_one(layout, lanes, first, block_scores, leaves)
         while tree < count:
             sweepable = tree + _GROUP <= count
             for at in range(tree, min(tree + _GROUP, count)):
@@ -138,3 +163,13 @@ def route(x: Array, start: int, stop: int, layout: Layout, scores: F64, leaves: 
         np.empty(BLOCK, np.int32),
     )
     _route(x, start, stop, layout, scores, leaves, scratch)
+
+
+@kernel(allocates=True)
+def predict_one(row: Array, bias: float, steepness: float, *arrays: Any) -> F64:
+    """For a single row, where Python's share of the time would otherwise be most of it."""
+    scores = np.full(1, bias)
+    route(row.T, 0, 1, Layout(*arrays), scores, np.empty((0, 1), np.int32))
+    if steepness:
+        scores[0] = 1 / (1 + np.exp(-steepness * scores[0]))
+    return scores

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -84,7 +85,7 @@ def split_line(line: str, separator: str) -> list[str]:
 def _records(block: Block, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """Rows with their line numbers. Far slower than Arrow, so only for samples and messages."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    quoting = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(block.text(), newline=""), delimiter=layout.separator, quoting=quoting)
     line = 0
     for row in reader:
@@ -161,8 +162,7 @@ def _rows_with_values(columns: list[pa.Array]) -> Array | None:
 
 def _blank_cells(offsets: Array, data: U8) -> Array:
     blank = offsets[1:] == offsets[:-1]
-    spaced = np.flatnonzero(~blank & (data.take(offsets[:-1], mode="clip") <= 32)) if len(data) else []
-    if len(spaced):
+    if len(data) and (~blank & (data.take(offsets[:-1], mode="clip") <= 32)).any():
         visible = np.append(0, np.cumsum(data > 32))
         blank = visible[offsets[1:]] == visible[offsets[:-1]]
     return np.asarray(blank)

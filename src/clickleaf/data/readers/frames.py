@@ -55,7 +55,7 @@ def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
     if not all(isinstance(record, Mapping) for record in records):
         raise InputError("Each row must be a dict from column name to value.")
     names = dict.fromkeys(name for record in records for name in record)
-    columns = {}
+    columns: dict[str, Any] = {}
     for name in names:
         values = [record.get(name) for record in records]
         if any(isinstance(value, Mapping) for value in values):

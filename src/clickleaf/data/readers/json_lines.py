@@ -16,10 +16,10 @@ from clickleaf.errors import InputError, shown
 
 
 def read_json_lines(path: str) -> Iterator[PendingChunk]:
-    return (partial(_parse, block) for block in read_blocks(path))
+    return (partial(parse_block, block) for block in read_blocks(path))
 
 
-def _parse(block: Block) -> Chunk:
+def parse_block(block: Block) -> Chunk:
     block.check_encoding()
     columns = _through_arrow(block) or plain_columns(columns_of_records(_records(block)))
     rows = max(map(len, columns.values()), default=0)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F32, F64, I64, U8, U16, U64
+from clickleaf.arrays import F32, F64, I64, U8, U16, U64, Array
 from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.data.chunk import Chunk, PendingChunk
 from clickleaf.data.hashing import hash_bytes
@@ -33,7 +33,7 @@ def parse_block(block: Block, form: int) -> Chunk:
     most_rows, most_entries = block.lines + 1, len(data) // 2 + 1
     offsets, marks = np.zeros(most_rows + 1, np.int64), np.zeros((most_rows, 5), np.int64)
     weights, spaces = np.ones(most_rows), np.zeros((2 * MAX_NAMESPACES, 4), np.int64)
-    entries = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]
+    entries: list[Array] = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]
     rows, fault = _scan(data, form, offsets, marks, weights, spaces, *entries)
     if fault >= 0:
         token = block.data[fault : fault + 200].split()[0]

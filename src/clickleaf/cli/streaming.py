@@ -1,0 +1,204 @@
+"""The commands of the live loop."""
+
+import importlib
+import signal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clickleaf.cli.options import Json, names
+from clickleaf.cli.printing import print_json, print_table
+from clickleaf.errors import InputError, needs_extra
+
+
+def _duration(text: str) -> Any:
+    return typer.Option(metavar="DURATION", help=text)
+
+
+Key = Annotated[
+    str, typer.Option(metavar="A,B", help="What ties a click to its impression. Default: request_id, item_id.")
+]
+Complete = Annotated[bool, typer.Option("--complete", help="No click is still to come, so withhold nothing.")]
+State = Annotated[Path, typer.Argument(metavar="DIR", help="A stream's state folder.")]
+_SOURCE = "A path, kafka://host:port/topic or redis://host:port/stream."
+_HORIZON = "How long a late click is still recognised. Default: 1d."
+
+
+def join(
+    impressions: Annotated[str, typer.Argument(metavar="IMPRESSIONS", help="A file, folder or glob.")],
+    clicks: Annotated[str, typer.Argument(metavar="CLICKS", help="A file, folder or glob.")],
+    window: Annotated[str, _duration("How long an impression waits for its click.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file.")],
+    key: Key = "",
+    time: Annotated[str, typer.Option(metavar="COL", help="The time column of both logs.")] = "time",
+    complete: Complete = False,
+    horizon: Annotated[str, _duration(_HORIZON)] = "1d",
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="Of times that name no offset.")] = "UTC",
+    time_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="As for strptime, if ambiguous.")] = None,
+    json: Json = False,
+) -> None:
+    """Label a log of impressions from a log of clicks."""
+    import msgspec
+
+    from clickleaf.stream import join_files
+
+    options: dict[str, Any] = {"time": time, "horizon": horizon, "timezone": timezone, "time_format": time_format}
+    report = join_files.join(impressions, clicks, window, out, key=names(key), complete=complete, **options)
+    if json:
+        return print_json(report)
+    _print_figures(msgspec.structs.asdict(report))
+    print()
+    return print_table(("window", "click coverage"), report.coverage_by_window.items())
+
+
+def stream(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model to start from. It is not changed.")],
+    impressions: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
+    clicks: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
+    state: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its model, and resumes from.")],
+    window: Annotated[str | None, _duration("How long to wait for a click. Default: the model's label delay.")] = None,
+    until_end: Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")] = False,
+    complete: Complete = False,
+    publish: Annotated[str | None, typer.Option(metavar="URL", help="A folder or URL for servers to follow.")] = None,
+    key: Key = "",
+    time: Annotated[str | None, typer.Option(metavar="COL", help="Default: the model's time column, or time.")] = None,
+    interval: Annotated[
+        str | None, _duration("How often to learn and publish. Default: 5m, or half the window.")
+    ] = None,
+    disorder: Annotated[
+        str | None, _duration("How far events may be out of order. Default: 1m, or the window.")
+    ] = None,
+    horizon: Annotated[str | None, _duration(_HORIZON)] = None,
+    regrow: Annotated[str | None, _duration("How often to regrow the trees, or never. Default: 1d.")] = None,
+    retention: Annotated[str | None, _duration("How long joined rows stay on disk. Default: 7d.")] = None,
+    guard: Annotated[bool | None, typer.Option(help="Stop learning from a broken stream. Default: on.")] = None,
+    memory: Annotated[float | None, typer.Option(metavar="GB", help="For waiting impressions and known ids.")] = None,
+    decoder: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="From a message to a dict.")] = None,
+    metrics_port: Annotated[int | None, typer.Option(metavar="N", help="Serve Prometheus metrics here.")] = None,
+    metrics_host: Annotated[str, typer.Option(metavar="H", help="The address for those metrics.")] = "127.0.0.1",
+    json: Json = False,
+) -> None:
+    """Keep a model fresh from streams of impressions and clicks."""
+    from clickleaf.stream.engine import Stream
+
+    durations = {"window": window, "interval": interval, "disorder": disorder, "horizon": horizon, "regrow": regrow}
+    settings: dict[str, Any] = {
+        "retention": retention,
+        "key": tuple(names(key)),
+        "time": time,
+        "guard": guard,
+        "memory": memory,
+    }
+    running = Stream(
+        model, impressions, clicks, state, publish=publish, decoder=_function(decoder), **durations, **settings
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: running.stopping.set())
+    if metrics_port:
+        with needs_extra("serve"):
+            import prometheus_client
+
+        from clickleaf.stream.status import StatusCollector
+
+        prometheus_client.REGISTRY.register(StatusCollector(lambda: running.status))
+        prometheus_client.start_http_server(metrics_port, metrics_host)
+    _print_status(running.run(until_end, complete), json)
+
+
+def _function(named: str | None) -> Any:
+    if not named:
+        return None
+    module, _, function = named.partition(":")
+    try:
+        return getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot load the decoder {named!r}: {error}. Its module must be on PYTHONPATH.") from None
+
+
+def _print_figures(figures: dict[str, Any]) -> None:
+    print_table(
+        None, ((name.replace("_", " "), v) for name, v in figures.items() if not isinstance(v, dict | list | None))
+    )
+
+
+def _print_status(found: dict[str, Any], json: bool) -> None:
+    if json:
+        return print_json(found)
+    _print_figures(found)
+    if found["faults"]:
+        print()
+        print_table(
+            ("set aside since", "until", "why"),
+            ((f["since"], f["until"] or "now", f["reason"]) for f in found["faults"]),
+        )
+    return None
+
+
+state_app = typer.Typer(no_args_is_help=True, help="Look at or steer a stream, running or stopped.")
+
+
+def _send(
+    state: Path, action: Any, since: str | None = None, until: str | None = None, model: Path | None = None
+) -> None:
+    from clickleaf.data.times import read_moment
+    from clickleaf.stream.commands import Command
+    from clickleaf.stream.engine import send
+
+    start, end = (None if moment is None else read_moment(moment, "The time", "UTC") for moment in (since, until))
+    if start and end and start >= end:
+        raise InputError("--since must come before --until.")
+    print(send(state, Command(action, start, end, str(model.absolute()) if model else None)))
+
+
+@state_app.command()
+def status(state: State, json: Json = False) -> None:
+    """Counts, scores and the guard's state, as of the last checkpoint."""
+    import msgspec
+
+    if not (state / "status.json").exists():
+        raise InputError(f"{state} holds no stream's state.")
+    _print_status(msgspec.json.decode((state / "status.json").read_bytes()), json)
+
+
+@state_app.command()
+def pause(state: State) -> None:
+    """Stop learning. Joining goes on."""
+    _send(state, "pause")
+
+
+@state_app.command()
+def resume(state: State) -> None:
+    """Learn again, from here on."""
+    _send(state, "resume")
+
+
+@state_app.command()
+def accept(state: State) -> None:
+    """Tell the guard that the change it found is real."""
+    _send(state, "accept")
+
+
+@state_app.command()
+def rollback(
+    state: State,
+    to: Annotated[str | None, typer.Option(metavar="TIME", help="Default: the last restore point.")] = None,
+) -> None:
+    """Unlearn everything since a time. Offsets stay where they are."""
+    _send(state, "rollback", to)
+
+
+@state_app.command()
+def exclude(
+    state: State,
+    since: Annotated[str, typer.Option(metavar="TIME")],
+    until: Annotated[str, typer.Option(metavar="TIME")],
+) -> None:
+    """Keep a period, past or future, out of all learning."""
+    _send(state, "exclude", since, until)
+
+
+@state_app.command()
+def adopt(state: State, model: Annotated[Path, typer.Argument(metavar="MODEL")]) -> None:
+    """Switch to another model, keeping offsets and waiting impressions."""
+    _send(state, "adopt", model=model)

@@ -1,0 +1,1 @@
+"""The live loop: join clicks to impressions, guard the stream, learn, publish."""

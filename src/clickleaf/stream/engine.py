@@ -1,0 +1,187 @@
+"""Running the loop: sources in, steps, checkpoints, commands and published models out."""
+
+import threading
+import time
+import uuid
+from contextlib import ExitStack, closing
+from typing import Any
+
+import msgspec
+
+from clickleaf import progress
+from clickleaf.errors import InputError
+from clickleaf.files import PathLike, replacing
+from clickleaf.model import file
+from clickleaf.stream.commands import Command, carry_out, learning_model
+from clickleaf.stream.folder import Folder, FolderInUseError
+from clickleaf.stream.loop import Loop, OutOfRoomError
+from clickleaf.stream.publishing import Shelf
+from clickleaf.stream.reading import Reader
+from clickleaf.stream.settings import Settings
+from clickleaf.stream.sources import open_source
+from clickleaf.stream.sources.base import Decoder, SourceDownError
+from clickleaf.stream.status import status_of
+
+_IDLE_SECONDS, _LONGEST_BACKOFF = 0.1, 30.0
+_BUSY_CHECKPOINT_SECONDS = 3.0
+_CHECKPOINT_SHARE = 0.1  # of the wall clock, at most
+
+
+class Stream:
+    """Learns from two event sources, and keeps its model as `model.clickleaf` in the `state` folder.
+
+    The wall clock decides only when to checkpoint, which changes no result.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        impressions: PathLike,
+        clicks: PathLike,
+        state: PathLike,
+        *,
+        publish: str | None = None,
+        decoder: Decoder | None = None,
+        **settings: Any,
+    ) -> None:
+        self._model, self._sources, self._decoder = str(model), (str(impressions), str(clicks)), decoder
+        self._settings, self._shelf = settings, Shelf(publish) if publish else None
+        self.folder, self.stopping = Folder(state), threading.Event()
+        self.status: dict[str, Any] = {}
+        self._saved_at, self._saving_took, self._unsaved = time.monotonic(), 0.0, True
+
+    def run(self, until_end: bool = False, complete: bool = False) -> dict[str, Any]:
+        """Until `stopping` is set, or with `until_end` until the sources have no more. Returns the status.
+
+        With `complete`, no click is to come, so impressions whose window is still open are learned too.
+        """
+        with ExitStack() as stack:
+            sources = [
+                stack.enter_context(closing(open_source(name, self._decoder, until_end))) for name in self._sources
+            ]
+            stack.enter_context(self.folder)
+            loop = self._open()
+            stack.callback(loop.stop_regrowing)
+            reader = Reader(loop, *sources)
+            try:
+                self._follow(loop, reader, until_end)
+            except OutOfRoomError:
+                self._checkpoint(loop, reader)
+                raise
+            if until_end and not self.stopping.is_set() and (end := reader.end()) is not None:
+                self._finish(loop, reader, end + 1e-6 + (loop.settings.window if complete else 0))
+            self._checkpoint(loop, reader)
+        return self.status
+
+    def _open(self) -> Loop:
+        self.folder.remove_drafts()
+        if not self.folder.checkpoint.exists():
+            model = learning_model(self._model)
+            return Loop.new(model, Settings.of(model, **self._settings))
+        loop: Loop = file.read(self.folder.checkpoint, Loop)[0]
+        loop.settings = Settings.of(loop.model, loop.settings, **self._settings)
+        loop.joiner.horizon = max(loop.settings.horizon, loop.settings.window)
+        self.folder.remove_all_but(loop.files())
+        return loop
+
+    def _follow(self, loop: Loop, reader: Reader, until_end: bool) -> None:
+        backoff = 0.0
+        with progress.task("Streaming") as advance:
+            while not self.stopping.is_set():
+                try:
+                    now, backoff = reader.next_step(), 0.0
+                except SourceDownError as error:
+                    now, backoff = None, min(2 * backoff + 0.25, _LONGEST_BACKOFF)
+                    progress.note(f"Cannot read {error}. Trying again in {backoff:g} s.")
+                if now is not None:
+                    before = loop.joiner.counts.impressions
+                    self._step(loop, now)
+                    advance(loop.joiner.counts.impressions - before)
+                elif until_end and not backoff:
+                    return
+                waited, pace = time.monotonic() - self._saved_at, self._saving_took / _CHECKPOINT_SHARE
+                if waited > max(pace, _BUSY_CHECKPOINT_SECONDS if now is not None else 0):
+                    self._obey(loop, reader)
+                    if self._unsaved or reader.dead_letters:
+                        self._checkpoint(loop, reader)
+                if now is None:
+                    self.stopping.wait(backoff or _IDLE_SECONDS)
+
+    def _step(self, loop: Loop, now: float) -> None:
+        loop.check_room()
+        loop.step(now, self.folder)
+        self._unsaved = True
+
+    def _finish(self, loop: Loop, reader: Reader, end: float) -> None:
+        """No later event can be out of order, so time runs on to the last one."""
+        while loop.now is None or loop.now < end:
+            self._step(loop, min(reader.next_boundary(), end))
+
+    def _obey(self, loop: Loop, reader: Reader) -> None:
+        for path in sorted(self.folder.commands.glob("[!.]*.command")):
+            reply = {"done": "Done."}
+            if path.name not in loop.commands_done:
+                reply = _obeyed(msgspec.json.decode(path.read_bytes(), type=Command), loop, self.folder)
+                loop.commands_done = [*loop.commands_done[-100:], path.name]
+                self._checkpoint(loop, reader)
+            _write_json(path.with_suffix(".reply"), reply)
+            path.unlink(missing_ok=True)
+
+    def _checkpoint(self, loop: Loop, reader: Reader) -> None:
+        started = time.monotonic()
+        loop.dead_letter_bytes = self.folder.append_dead_letters(reader.dead_letters, loop.dead_letter_bytes)
+        reader.dead_letters.clear()
+        self.status = _save(loop, self.folder, reader.end())
+        if self._shelf and loop.now is not None:
+            try:
+                self._shelf.publish(loop.model, loop.now)
+            except OSError as error:
+                progress.note(f"Cannot publish, and will try again with the next version: {error}")
+        self._saved_at, self._unsaved = time.monotonic(), False
+        self._saving_took = self._saved_at - started
+
+
+def _save(loop: Loop, folder: Folder, read_until: float | None) -> dict[str, Any]:
+    file.write(folder.checkpoint, loop)
+    folder.remove_all_but(loop.files())
+    status = status_of(loop, read_until) | {"model": loop.model.save(folder.model)}
+    _write_json(folder.status, status)
+    return status
+
+
+def _write_json(path: PathLike, value: Any) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(msgspec.json.encode(value))
+
+
+def _obeyed(command: Command, loop: Loop, folder: Folder) -> dict[str, str]:
+    try:
+        return {"done": carry_out(command, loop, folder)}
+    except InputError as error:
+        return {"refused": str(error)}
+
+
+def send(state: PathLike, command: Command, patience: float = 120.0) -> str:
+    """Have the stream carry out a command, or do it here if the stream is not running. Returns what was done."""
+    folder = Folder(state)
+    if not folder.checkpoint.exists():
+        raise InputError(f"{state} holds no stream's state.")
+    try:
+        with folder:
+            loop: Loop = file.read(folder.checkpoint, Loop)[0]
+            done = carry_out(command, loop, folder)
+            _save(loop, folder, None)
+            return done
+    except FolderInUseError:
+        path = folder.commands / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.command"
+    _write_json(path, command)
+    deadline = time.monotonic() + patience
+    while not path.with_suffix(".reply").exists():
+        if time.monotonic() > deadline:
+            return "The stream is busy. It will carry this out at its next checkpoint."
+        time.sleep(0.05)
+    reply = msgspec.json.decode(path.with_suffix(".reply").read_bytes())
+    path.with_suffix(".reply").unlink()
+    if "refused" in reply:
+        raise InputError(reply["refused"])
+    return str(reply["done"])

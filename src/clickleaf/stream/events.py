@@ -1,0 +1,75 @@
+"""Events as the joiner takes them: a key, a time, and for impressions a digest of the rest."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from clickleaf.arrays import F64, U64
+from clickleaf.data.categories import hash_array, read_keys
+from clickleaf.data.chunk import Cells, Chunk, fold
+from clickleaf.data.hashing import key_of, seed_of
+from clickleaf.data.times import find_format, read_times
+from clickleaf.errors import InputError, suggest
+from clickleaf.features.rates import stack_crosses
+
+REQUEST, ITEM, TIME = "request_id", "item_id", "time"
+FAR_AHEAD = 86_400.0
+"""An event this far past its neighbours has a wrong clock."""
+WITNESSES = 3
+"""Time moves on only when this many events in a row agree that it has."""
+
+
+class EventFormat(msgspec.Struct):
+    key: tuple[str, ...]
+    time: tuple[str, ...]
+    """The time column's possible names."""
+    timezone: str = "UTC"
+    time_format: str | None = None
+
+    def keys(self, chunk: Chunk) -> U64:
+        """An event may lack every part of its key but the first."""
+        first = _column(chunk, self.key[:1])
+        keys = read_keys(first, seed_of(REQUEST))
+        first.require(keys != key_of(seed_of(REQUEST), ""), "is no key. Every event needs one.")
+        for name in self.key[1:]:
+            seed, cells = seed_of(name), chunk.find([name]) if chunk.may_lack_columns else _column(chunk, [name])
+            part = np.full(len(keys), key_of(seed, "")) if cells is None else read_keys(cells, seed)
+            keys = stack_crosses(np.stack([keys, part]), [(0, 1)])[0]
+        return keys
+
+    def times(self, chunk: Chunk) -> F64:
+        cells = _column(chunk, self.time)
+        try:
+            return read_times(cells, self.time_format, self.timezone)
+        except InputError:
+            if self.time_format or not (found := find_format(cells)):
+                raise
+            return read_times(cells, found, self.timezone)
+
+    def contents(self, chunk: Chunk) -> U64:
+        """Equal for an impression and its resent copy, whose time may differ."""
+        digest = np.zeros(chunk.rows, np.uint64)
+        for name, array in chunk.columns.items():
+            if fold(name) not in map(fold, self.time) and not array.type.num_fields:
+                seed = seed_of(name)
+                digest += hash_array(array, seed) - key_of(seed, "")
+        return digest
+
+
+def _column(chunk: Chunk, spellings: Sequence[str]) -> Cells:
+    if (cells := chunk.find(spellings)) is None:
+        where = chunk.locate(0) if chunk.may_lack_columns and chunk.rows == 1 else chunk.source
+        raise InputError(f"{where} has no column {spellings[0]!r}. {suggest(spellings[0], chunk.columns)}")
+    return cells
+
+
+def default_key(samples: Iterable[Chunk]) -> tuple[str, ...]:
+    """The item is part of the key if impressions and clicks both name it."""
+    return (REQUEST, ITEM) if all(chunk.find([ITEM]) is not None for chunk in samples) else (REQUEST,)
+
+
+def end_of(times: F64) -> float:
+    """The last time of a log, passing over a few that are far ahead."""
+    last = np.sort(times)[-WITNESSES:]
+    return float(last[last <= last[0] + FAR_AHEAD].max() if len(times) > WITNESSES else last.max(initial=-np.inf))

@@ -1,0 +1,71 @@
+"""The state folder. Only the checkpoint is ever replaced; other files count once it names them."""
+
+import fcntl
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO, Any, Self
+
+from clickleaf.errors import InputError
+from clickleaf.files import PathLike
+from clickleaf.model import file
+
+
+class FolderInUseError(InputError):
+    pass
+
+
+class Folder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.checkpoint, self.model = self.path / "checkpoint", self.path / "model.clickleaf"
+        self.status, self.dead_letters = self.path / "status.json", self.path / "dead-letters.jsonl"
+        self.commands, self.kept = self.path / "commands", self.path / "kept"
+        self._lock: IO[str] | None = None
+
+    def __enter__(self) -> Self:
+        """Take the lock, which the system lets go of however the process ends."""
+        for folder in (self.commands, self.kept):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._lock = (self.path / "lock").open("w")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise FolderInUseError(f"Another process is using {self.path}. Stop it, or name another --state.") from None
+        for draft in self.path.glob(".*"):
+            if draft.name.endswith((self.checkpoint.name, self.model.name, self.status.name)) or draft.name.startswith(
+                ".tmp"
+            ):
+                draft.unlink()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        assert self._lock
+        self._lock.close()
+
+    def keep(self, name: str, state: Any) -> None:
+        file.write(self.kept / name, state)
+
+    def fetch(self, name: str, kind: Any) -> Any:
+        return file.read(self.kept / name, kind)[0]
+
+    def remove_all_but(self, names: Collection[str]) -> None:
+        for path in self.kept.iterdir():
+            if path.name not in names and not path.name.startswith("."):
+                path.unlink()
+
+    def remove_drafts(self) -> None:
+        for draft in self.kept.glob(".*"):
+            draft.unlink()
+
+    def append_dead_letters(self, lines: list[bytes], length: int) -> int:
+        """Write from `length` on, so that a replay after a crash repeats nothing. Returns the new length."""
+        if not lines and not self.dead_letters.exists():
+            return 0
+        with self.dead_letters.open("ab") as letters:
+            letters.truncate(min(length, letters.tell()))
+            letters.write(b"".join(lines))
+            letters.flush()
+            os.fsync(letters.fileno())
+            return letters.seek(0, 2)

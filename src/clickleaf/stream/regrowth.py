@@ -1,0 +1,125 @@
+"""Growing new trees from the joined log, in another process, and trying them before they take over."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from clickleaf.data.batch import Batch
+from clickleaf.data.spool import Spool
+from clickleaf.errors import InputError
+from clickleaf.metrics import losses, observed
+from clickleaf.model.click_model import ClickModel
+from clickleaf.stream.folder import Folder
+from clickleaf.stream.guard import Guard
+from clickleaf.stream.trainer import Kept, Trainer
+
+TRIAL_SHARE = 1 / 12
+"""Of the regrowth period: how long new trees have to grow, and the rows that they are tried on."""
+_LEAST_ROWS = 2000
+_PR_SET_PDEATHSIG = 1
+
+
+class Regrowth(msgspec.Struct, dict=True):
+    """It starts and ends at fixed event times, so the result does not depend on how long growing takes."""
+
+    point: Kept
+    segments: list[Kept]
+    guard: Guard
+    """As it was at the start, for its faults."""
+    decide_at: float
+
+    @classmethod
+    def plan(cls, trainer: Trainer, guard: Guard, now: float, period: float, folder: Folder) -> "Regrowth | None":
+        if not trainer.model.treatments or trainer.logged < _LEAST_ROWS:
+            return None
+        point = trainer.mark(folder, trainer.learned_until or now)
+        faults = [msgspec.structs.replace(fault) for fault in guard.faults]
+        return cls(
+            point, list(trainer.segments), msgspec.structs.replace(guard, faults=faults), now + TRIAL_SHARE * period
+        )
+
+    @property
+    def name(self) -> str:
+        return f"regrown-from-{self.point.name}"
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name, f"{self.name}.job", self.point.name, *(segment.name for segment in self.segments)]
+
+    @cached_property
+    def _children(self) -> list[subprocess.Popen[bytes]]:
+        return []
+
+    def start(self, folder: Folder) -> None:
+        """Not by multiprocessing, which would run the user's script again."""
+        if not self._children and not (folder.kept / self.name).exists():
+            folder.keep(f"{self.name}.job", self)
+            self._children.append(subprocess.Popen([sys.executable, "-m", __name__, folder.path, f"{self.name}.job"]))
+
+    def stop(self) -> None:
+        for child in self._children:
+            child.kill()
+            child.wait()
+
+    def decide(self, trainer: Trainer, guard: Guard, folder: Folder) -> bool:
+        """Both models are scored frozen, on rows that came after both. The winner then learns those rows."""
+        self.start(folder)
+        for child in self._children:
+            if child.wait():
+                raise OSError(f"Regrowing the trees failed with status {child.returncode}.")
+        candidate: ClickModel | None = folder.fetch(self.name, ClickModel | None)
+        if candidate is None:
+            return False
+        incumbent: ClickModel = folder.fetch(self.point.name, ClickModel)
+        gain = sum(
+            _loss(incumbent, b) - _loss(candidate, b) for b in trainer.rows_after(self.point.rows, guard, folder)
+        )
+        if not gain > 0:
+            return False
+        for batch in trainer.rows_after(self.point.rows, guard, folder):
+            candidate.learn(batch)
+        candidate.history, candidate.rows, candidate.files = (
+            trainer.model.history,
+            trainer.model.rows,
+            trainer.model.files,
+        )
+        trainer.model = candidate
+        trainer.mark(folder, trainer.learned_until or self.point.time)
+        return True
+
+
+def _loss(model: ClickModel, batch: Batch) -> float:
+    return float(losses(observed(model.score(batch), 1.0, batch.coverage), batch.clicks, batch.trials).sum())
+
+
+def _grow(path: str, job_name: str) -> None:
+    from clickleaf.model.fitting import Fitting
+
+    if sys.platform == "linux":  # a stream that is killed must leave nothing writing in its folder
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(5)
+    folder = Folder(path)
+    job: Regrowth = folder.fetch(job_name, Regrowth)
+    live: ClickModel = folder.fetch(job.point.name, ClickModel)
+    schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
+    rows = Trainer(live, segments=job.segments).rows_after(0, job.guard, folder)
+    with Spool(live.config.memory_bytes // 3) as spool:
+        for batch in rows:
+            spool.append(replace(batch, serial=spool.rows + np.arange(len(batch)), notes={}))
+        try:
+            candidate = Fitting(schema, spool, live).run()
+        except InputError:  # too few clicks to learn from
+            candidate = None
+    folder.keep(job.name, candidate)
+
+
+if __name__ == "__main__":
+    _grow(*sys.argv[1:])

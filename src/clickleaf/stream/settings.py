@@ -1,0 +1,77 @@
+"""A stream's options."""
+
+import msgspec
+
+from clickleaf.config import seconds
+from clickleaf.errors import InputError
+from clickleaf.model.click_model import ClickModel
+
+_LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """docs/streaming.md describes each. Durations are in seconds of event time."""
+
+    window: float
+    interval: float
+    disorder: float
+    horizon: float
+    regrow: float | None
+    retention: float
+    key: tuple[str, ...]
+    time: str | None
+    guard: bool
+    memory: float
+
+    @classmethod
+    def of(
+        cls,
+        model: ClickModel,
+        before: "Settings | None" = None,
+        *,
+        window: str | None = None,
+        interval: str | None = None,
+        disorder: str | None = None,
+        horizon: str | None = None,
+        regrow: str | None = None,
+        retention: str | None = None,
+        key: tuple[str, ...] = (),
+        time: str | None = None,
+        guard: bool | None = None,
+        memory: float | None = None,
+    ) -> "Settings":
+        """An option that is not given stays as it was `before`."""
+        if before is None:
+            if not (window or model.config.label_delay):
+                raise InputError("Say how long to wait for a click, with --window. (The model has no --label-delay.)")
+            length = seconds(window) if window else model.config.delay
+            before = cls(
+                window=length,
+                interval=min(max(length / 2, 0.1), _LONGEST_INTERVAL),
+                disorder=min(length, _MOST_DISORDER),
+                horizon=seconds("1d"),
+                regrow=seconds("1d"),
+                retention=seconds("7d"),
+                key=key,
+                time=time,
+                guard=True,
+                memory=model.config.memory,
+            )
+        durations = {
+            "window": window,
+            "interval": interval,
+            "disorder": disorder,
+            "horizon": horizon,
+            "retention": retention,
+        }
+        given: dict[str, object] = {name: seconds(value) for name, value in durations.items() if value}
+        given |= {
+            name: value for name, value in (("guard", guard), ("memory", memory), ("time", time)) if value is not None
+        }
+        given |= {"regrow": None if regrow == "never" else seconds(regrow)} if regrow else {}
+        settings = msgspec.structs.replace(before, **given)
+        if settings.window != before.window or (key and key != before.key):
+            raise InputError("--window and --key cannot change while impressions wait. Use a new --state folder.")
+        if not settings.interval or settings.regrow == 0:
+            raise InputError("--interval and --regrow must be longer than 0s.")
+        return settings

@@ -1,0 +1,60 @@
+"""What a stream reports of itself."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from clickleaf.data.times import spell
+from clickleaf.stream.loop import Loop
+
+_COUNTERS = ("impressions", "positives", "late_clicks", "orphan_clicks", "duplicate_impressions", "duplicate_clicks")
+_COUNTERS += ("late_impressions", "dead_letters", "guard_trips", "tree_swaps")  # type: ignore[assignment]
+_GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds")
+
+
+def status_of(loop: Loop, read_until: float | None) -> dict[str, Any]:
+    guard = loop.guard
+    faults = guard.faults if guard else []
+    ailing = [fault for fault in faults if fault.end is None]
+    paused = any(fault.by_operator for fault in ailing)
+    problem = None
+    if loop.clicks.buffered and not any(lane.recent for lane in loop.impressions.lanes.values()):
+        problem = "Clicks arrive, but no impression does, so nothing can be learned."
+    return msgspec.structs.asdict(loop.joiner.counts) | {
+        "waiting": loop.joiner.waiting,
+        "click_coverage": loop.coverage,
+        "late_impressions": loop.late_impressions,
+        "dead_letters": loop.dead_letters,
+        "guard": "paused" if paused else "tripped" if ailing else "watching" if loop.settings.guard else "off",
+        "guard_trips": guard.trips if guard else 0,
+        "faults": [
+            {"reason": fault.reason, "since": spell(fault.start, "UTC"), "until": fault.end and spell(fault.end, "UTC")}
+            for fault in faults[-20:]
+        ],
+        "problem": problem,
+        "tree_swaps": loop.tree_swaps,
+        "event_time": loop.now,
+        "lag_seconds": max(read_until - loop.now, 0) if read_until and loop.now else 0.0,
+        **loop.trainer.scores.summary(loop.model.background),
+    }
+
+
+class StatusCollector:
+    """A stream's status as Prometheus metrics."""
+
+    def __init__(self, latest: Callable[[], dict[str, Any]]) -> None:
+        self.latest = latest
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        status = self.latest()
+        for names, family in ((_COUNTERS, CounterMetricFamily), (_GAUGES, GaugeMetricFamily)):
+            for name in names:
+                if status.get(name) is not None:
+                    yield family(f"clickleaf_stream_{name}", name.replace("_", " "), status[name])
+        if status:
+            yield GaugeMetricFamily(
+                "clickleaf_stream_guard_tripped", "1 while rows are set aside", status["guard"] in ("tripped", "paused")
+            )

@@ -1,0 +1,130 @@
+"""Learning from joined rows, in a way that can be undone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from clickleaf.data.batch import Batch
+from clickleaf.metrics import entropy, losses, observed
+from clickleaf.model.click_model import ClickModel
+from clickleaf.stream.folder import Folder
+from clickleaf.stream.guard import Guard
+
+SERVED = "logit"
+"""The note that holds a row's prediction, as made before anything was learned from it."""
+
+_POINT_SPACING, _POINTS = 6 * 3600.0, 5
+_SEGMENT_BYTES = 64 << 20
+_SCORE_HALF_LIFE = 6 * 3600.0
+
+
+class Kept(msgspec.Struct, frozen=True):
+    """A file in the state folder."""
+
+    name: str
+    rows: int
+    """How many joined rows had been logged when it was written."""
+    time: float
+    """The latest of their times."""
+
+
+class RunningScores(msgspec.Struct):
+    """Sums of loss, trials, expected clicks and clicks: since the start, and fading over hours."""
+
+    overall: tuple[float, ...] = (0.0,) * 4
+    recent: tuple[float, ...] = (0.0,) * 4
+
+    def add(self, batch: Batch, elapsed: float) -> None:
+        p = observed(batch.notes[SERVED], 1.0, batch.coverage)
+        sums = np.array(
+            [losses(p, batch.clicks, batch.trials).sum(), batch.trials.sum(), p @ batch.trials, batch.clicks.sum()]
+        )
+        self.overall = tuple((self.overall + sums).tolist())
+        self.recent = tuple((np.array(self.recent) * 0.5 ** (elapsed / _SCORE_HALF_LIFE) + sums).tolist())
+
+    def summary(self, background: float) -> dict[str, float | None]:
+        found = {}
+        for prefix, (loss, trials, expected, clicks) in (("", self.overall), ("recent_", self.recent)):
+            found[f"{prefix}log_loss"] = loss / trials if trials else None
+            found[f"{prefix}ne"] = loss / trials / entropy(background) if trials else None
+            found[f"{prefix}calibration"] = expected / clicks if clicks else None
+        return found
+
+
+class Trainer(msgspec.Struct):
+    """Every joined row is logged, suspect or not. The model is a restore point plus the logged rows after it
+    that the guard does not suspect, so undoing is relearning."""
+
+    model: ClickModel
+    logged: int = 0
+    learned_until: float | None = None
+    segments: list[Kept] = []
+    unwritten: list[Batch] = []
+    points: list[Kept] = []
+    files_made: int = 0
+    scores: RunningScores = msgspec.field(default_factory=RunningScores)
+
+    def take(self, batch: Batch, guard: Guard, now: float, folder: Folder) -> None:
+        """Log released rows and learn from them. `now` is the time by which their labels were known."""
+        if not self.points:
+            self.mark(folder, float(batch.time.min()) - 1e-3)
+        batch = replace(batch, serial=self.logged + np.arange(len(batch)))
+        self.unwritten.append(batch)
+        self.logged += len(batch)
+        latest = float(batch.time.max())
+        clean = _clean(batch, guard)
+        if len(clean):
+            self.scores.add(clean, max(latest - (self.learned_until or latest), 0))
+            self.model.learn_known(clean, now)
+        self.learned_until = max(latest, self.learned_until or latest)
+        if latest // _POINT_SPACING > self.points[-1].time // _POINT_SPACING:
+            self.mark(folder, latest)
+        elif sum(part.nbytes for part in self.unwritten[-1:]) * len(self.unwritten) > _SEGMENT_BYTES:
+            self.write_log(folder)
+
+    def _name(self, kind: str) -> str:
+        self.files_made += 1
+        return f"{kind}-{self.files_made:08d}"
+
+    def write_log(self, folder: Folder) -> None:
+        if self.unwritten:
+            segment = Kept(self._name("joined"), self.logged, self.learned_until or 0.0)
+            folder.keep(segment.name, Batch.concatenate(self.unwritten))
+            self.segments, self.unwritten = [*self.segments, segment], []
+
+    def mark(self, folder: Folder, time: float) -> Kept:
+        """Make a restore point."""
+        self.write_log(folder)
+        point = Kept(self._name("model"), self.logged, time)
+        folder.keep(point.name, self.model)
+        self.points = [*self.points, point]
+        while self.points[1:] and self.points[1].time < time - _POINTS * _POINT_SPACING:
+            del self.points[0]
+        return point
+
+    def expire(self, before: float) -> None:
+        needed = self.points[0].rows if self.points else self.logged
+        self.segments = [segment for segment in self.segments if segment.time >= before or segment.rows > needed]
+
+    def rows_after(self, first: int, guard: Guard, folder: Folder) -> Iterator[Batch]:
+        """Logged rows that are not suspect. `first` is where a restore point stands."""
+        for segment in self.segments:
+            if segment.rows > first and len(clean := _clean(folder.fetch(segment.name, Batch), guard)):
+                yield clean
+        yield from filter(len, (_clean(batch, guard) for batch in self.unwritten))
+
+    def undo(self, since: float, guard: Guard, window: float, folder: Folder) -> None:
+        """Go back to before `since`, and relearn what is still trusted."""
+        if not self.points or since > (self.learned_until or since):
+            return
+        self.points = [point for point in self.points if point.time < since] or self.points[:1]
+        self.model = folder.fetch(self.points[-1].name, ClickModel)
+        for batch in self.rows_after(self.points[-1].rows, guard, folder):
+            self.model.learn_known(batch, float(batch.time.max()) + window)
+
+
+def _clean(batch: Batch, guard: Guard) -> Batch:
+    suspect = guard.suspects(batch)
+    return batch.take(~suspect) if suspect.any() else batch

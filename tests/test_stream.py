@@ -1,0 +1,257 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import traffic
+from traffic import DAY, HOUR, START
+
+import clickleaf
+from clickleaf import InputError, Stream
+from clickleaf.model import file
+from clickleaf.stream import engine
+from clickleaf.stream.sources import files
+
+FAULT_START = START + 4 * DAY
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """A model of three days' traffic, and the two days that follow."""
+    frame = traffic.simulate(400_000, days=5, click_rate=0.06, users=5000)
+    path = tmp_path_factory.mktemp("world") / "model"
+    past = frame["time"] < START + 3 * DAY
+    clickleaf.train(frame[past], "click", time="time", label_delay="10m", position="position", trees=40).save(path)
+    return path, frame[~past]
+
+
+def run(world, folder, frame, until=None, **settings):
+    sources = traffic.write_events(folder, frame, until)
+    return Stream(world[0], *sources, folder / "state", **{"regrow": "never"} | settings).run(until_end=True)
+
+
+def level(folder, frame, at):
+    """The published model's mean prediction over the true one, on nearby impressions as if shown at a given time."""
+    soon = frame[frame["time"].between(at - HOUR, at + HOUR)]
+    model = clickleaf.load(folder / "state/model.clickleaf")
+    return model.predict(soon.assign(time=at)).mean() / soon["true_p"].mean()
+
+
+def test_a_healthy_stream_is_joined_and_learned(world, tmp_path):
+    before = world[0].read_bytes()
+    status = run(world, tmp_path, world[1], publish=str(tmp_path / "shelf"))
+    report = clickleaf.join(
+        tmp_path / "impressions.parquet", tmp_path / "clicks.parquet", "10m", tmp_path / "joined.csv"
+    )
+    for name in ("impressions", "positives", "late_clicks", "orphan_clicks"):
+        assert status[name] == getattr(report, name)
+    assert (status["guard_trips"], status["guard"]) == (0, "watching")
+    assert status["calibration"] == pytest.approx(1, abs=0.04)
+    assert status["ne"] < 0.97
+    assert world[0].read_bytes() == before
+    published = clickleaf.load(tmp_path / "shelf" / (tmp_path / "shelf/latest").read_text())
+    rows = world[1][-100:].assign(time=START + 5 * DAY + HOUR)
+    assert np.array_equal(published.predict(rows), clickleaf.load(tmp_path / "state/model.clickleaf").predict(rows))
+    assert (
+        Stream(world[0], tmp_path / "impressions.parquet", tmp_path / "clicks.parquet", tmp_path / "state").run(True)
+        == status
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("cut", "No clicks|Too few"),
+        ("halved", "Too few"),
+        ("doubled", "Too many"),
+        ("tablet", "device = tablet"),
+        ("feature", "ad "),
+    ],
+)
+def test_the_guard_trips_says_why_and_reconnects(fault, reason, world, tmp_path):
+    frame = world[1][world[1]["time"].between(FAULT_START - 12 * HOUR, FAULT_START + 16 * HOUR)]
+    damaged, during = traffic.broken(frame, fault, FAULT_START), FAULT_START + 5.9 * HOUR
+    watched = frame[frame["device"] == "tablet"] if fault == "tablet" else frame
+    status = run(world, tmp_path / "during", damaged, during)
+    assert (status["guard"], status["guard_trips"]) == ("tripped", 1)
+    assert pd.Series([status["faults"][0]["reason"]]).str.contains(reason).all()
+    assert level(tmp_path / "during", watched, during) == pytest.approx(1, abs=0.1)
+    status = run(world, tmp_path / "after", damaged)
+    assert (status["guard"], status["guard_trips"]) == ("watching", 1)
+    if fault != "feature":
+        run(world, tmp_path / "unguarded", damaged, during, guard=False)
+        harm = level(tmp_path / "unguarded", watched, during) / level(tmp_path / "during", watched, during)
+        assert harm != pytest.approx(1, abs=0.04 if fault == "tablet" else 0.1)
+
+
+def test_late_clicks_are_corrected(tmp_path):
+    frame = traffic.simulate(400_000, days=4, click_rate=0.1, median_delay=177, drift=0, users=2000)
+    clickleaf.train(frame[:20_000], "click", time="time", recipe="online", label_delay="10m").save(tmp_path / "model")
+    status = run([tmp_path / "model"], tmp_path, frame[20_000:])
+    assert status["click_coverage"] == pytest.approx(0.8, abs=0.01)
+    assert status["calibration"] == pytest.approx(1, abs=0.02)
+
+
+def write_lines(folder, frame):
+    folder.mkdir(exist_ok=True)
+    for name, events in zip(("impressions", "clicks"), traffic.events_of(frame), strict=True):
+        (folder / f"{name}.jsonl").write_bytes(b"\n".join(traffic.messages(events)) + b"\n")
+    return folder / "impressions.jsonl", folder / "clicks.jsonl"
+
+
+def test_disorder_and_the_size_of_polls_change_nothing(world, tmp_path, monkeypatch):
+    frame = world[1][:6000]
+    expected = Stream(world[0], *write_lines(tmp_path / "a", frame), tmp_path / "a/state").run(True)
+    jitter = pd.to_timedelta(np.random.default_rng(0).uniform(0, 50, len(frame)), "s")
+    monkeypatch.setattr(files, "BLOCK_BYTES", 30_000)
+    shuffled = frame.iloc[np.argsort(frame["time"] + jitter)]
+    assert Stream(world[0], *write_lines(tmp_path / "b", shuffled), tmp_path / "b/state").run(True) == expected
+
+
+def test_malformed_events_and_a_wrong_clock_do_not_stop_it(world, tmp_path):
+    impressions, clicks = write_lines(tmp_path, world[1][:3000])
+    expected = Stream(world[0], impressions, clicks, tmp_path / "clean").run(True)
+    lines = impressions.read_text().splitlines()
+    event = json.loads(lines[0])
+    odd = (
+        event | {"request_id": "a", "price": "cheap"},
+        event | {"request_id": None},
+        event | {"request_id": "b", "time": "2031-01-01"},
+    )
+    lines[1000:1000] = ["{oops", *map(json.dumps, odd)]
+    impressions.write_text("\n".join(lines))
+    status = Stream(world[0], impressions, clicks, tmp_path / "state").run(True)
+    assert (status["dead_letters"], status["model"]) == (3, expected["model"])
+    letters = [json.loads(line) for line in (tmp_path / "state/dead-letters.jsonl").read_text().splitlines()]
+    assert letters[0]["event"] == "{oops"
+    assert "'cheap' is not a number" in letters[1]["reason"]
+
+
+def test_a_source_without_a_column_and_a_window_that_does_not_fit(world, tmp_path):
+    with pytest.raises(InputError, match="no column 'price'"):
+        run(world, tmp_path, world[1][:500].drop(columns="price"))
+    frame = world[1][:20_000]
+    with pytest.raises(InputError, match=r"need about [\d.]+ GB"):
+        run(world, tmp_path, frame, memory=0.0005)
+    assert run(world, tmp_path, frame, memory=1) == run(world, tmp_path / "undisturbed", frame)
+
+
+def test_regrown_trees_take_over_when_they_are_better(world, tmp_path):
+    frame = traffic.simulate(130_000, days=2.5, click_rate=0.06, users=5000)
+    clickleaf.train(frame[:3000], "click", time="time", label_delay="10m", trees=30).save(tmp_path / "model")
+    regrown, kept = (run([tmp_path / "model"], tmp_path / name, frame[3000:], regrow=name) for name in ("1d", "never"))
+    assert regrown["tree_swaps"] >= 1
+    assert regrown["recent_ne"] < kept["recent_ne"]
+
+
+def command(world, folder, *options):
+    sources = "--impressions", folder / "impressions.parquet", "--clicks", folder / "clicks.parquet"
+    arguments = "stream", world[0], *sources, "--state", folder / "state", "--json", *options
+    return [sys.executable, "-m", "clickleaf", *map(str, arguments)]
+
+
+def test_crashes_and_a_full_disk_end_as_an_undisturbed_run(world, tmp_path, monkeypatch):
+    frame = traffic.broken(world[1][:70_000], "halved", START + 3.3 * DAY)
+    expected = run(world, tmp_path, frame)
+    assert expected["guard_trips"] == 1
+    shutil.rmtree(tmp_path / "state")
+    monkeypatch.setattr(engine, "_BUSY_CHECKPOINT_SECONDS", 0.02)
+    monkeypatch.setattr(engine, "_CHECKPOINT_SHARE", 2)
+    random, write = np.random.default_rng(0), file.write
+
+    def fail_now_and_then(*arguments):
+        if random.random() < 0.2:
+            raise OSError(28, "No space left on device")
+        return write(*arguments)
+
+    monkeypatch.setattr(file, "write", fail_now_and_then)
+    failures = 0
+    while True:
+        try:
+            status = run(world, tmp_path, frame)
+            break
+        except OSError:
+            failures += 1
+    assert failures > 2
+    assert status == expected
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_signals_and_a_second_process(world, tmp_path):
+    expected = run(world, tmp_path, world[1][:30_000])
+    shutil.rmtree(tmp_path / "state")
+    for stop in (signal.SIGKILL, signal.SIGTERM):
+        with subprocess.Popen(command(world, tmp_path, "--regrow", "never"), stdout=subprocess.PIPE) as child:
+            (tmp_path / "state/status.json").unlink(missing_ok=True)
+            wait_for((tmp_path / "state/status.json").exists)
+            with pytest.raises(InputError, match="Another process"):
+                run(world, tmp_path / ".", world[1][:30_000])
+            child.send_signal(stop)
+            assert child.wait(30) == (0 if stop == signal.SIGTERM else -9)
+    assert json.loads(subprocess.check_output(command(world, tmp_path, "--until-end"))) == expected
+
+
+def test_operating_a_running_stream_of_growing_files(world, tmp_path, cli):
+    frame = world[1][:40_000]
+    lines = dict(zip(("impressions", "clicks"), traffic.events_of(frame), strict=True))
+    state, first = tmp_path / "state", frame["time"].iloc[0]
+
+    def append(hour, hours=1):
+        for name in ("clicks", "impressions"):
+            part = lines[name][lines[name]["time"].between(first + hour * HOUR, first + (hour + hours) * HOUR, "left")]
+            with (tmp_path / f"{name}.jsonl").open("ab") as out:
+                out.write(b"\n".join(traffic.messages(part)) + b"\n")
+
+    def caught_up(hour):
+        wait_for(lambda: (stream.status.get("event_time") or 0) >= (first + hour * HOUR).timestamp() - 420)
+        return clickleaf.load(state / "model.clickleaf").rows
+
+    append(0)
+    stream = Stream(world[0], tmp_path / "impressions.jsonl", tmp_path / "clicks.jsonl", state)
+    thread = threading.Thread(target=stream.run)
+    thread.start()
+    try:
+        learned = caught_up(1)
+        assert "Paused" in cli("state", "pause", state)[1]
+        learned = caught_up(1)
+        append(1)
+        assert caught_up(2) == learned
+        assert json.loads(cli("state", "status", state, "--json")[1])["guard"] == "paused"
+        assert "Resumed" in cli("state", "resume", state)[1]
+        append(2, 2)
+        assert caught_up(4) > learned
+        assert cli("state", "rollback", state, "--to", (first + HOUR).isoformat())[0] == 0
+        assert caught_up(4) == learned
+        clickleaf.train(frame[:3000], "click", time="time", recipe="online", ignore="price").save(tmp_path / "other")
+        waiting = stream.status["waiting"]
+        assert f"{waiting:,} waiting impressions are kept" in cli("state", "adopt", state, tmp_path / "other")[1]
+        append(4)
+        assert 3000 + waiting < caught_up(5) < 10_000
+    finally:
+        stream.stopping.set()
+        thread.join()
+    period = "--since", (first + 4.5 * HOUR).isoformat(), "--until", (first + 9 * HOUR).isoformat()
+    before = clickleaf.load(state / "model.clickleaf").rows
+    assert cli("state", "exclude", state, *period)[0] == 0
+    assert clickleaf.load(state / "model.clickleaf").rows < before
+
+
+def test_accepting_a_real_change(world, tmp_path, cli):
+    frame = traffic.broken(world[1][:60_000], "halved", START + 3.2 * DAY, 2 * DAY)
+    assert run(world, tmp_path, frame)["guard"] == "tripped"
+    before = clickleaf.load(tmp_path / "state/model.clickleaf").rows
+    assert cli("state", "accept", tmp_path / "state")[0] == 0
+    assert clickleaf.load(tmp_path / "state/model.clickleaf").rows > before + 20_000
+    assert "watching" in cli("state", "status", tmp_path / "state")[1]
