@@ -32,7 +32,7 @@ lock:
 
 .peers/.installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers/all
-	.peers/all/bin/python -m pip install --quiet --editable '.[sklearn]' --requirement benchmarks/requirements.txt
+	.peers/all/bin/python -m pip install --quiet --editable '.[charts,serve,sklearn]' --requirement benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers/lleaves
 	.peers/lleaves/bin/python -m pip install --quiet lleaves 'llvmlite<0.45'
 	touch $@

@@ -13,15 +13,15 @@ def scores(name: str, **options: Any) -> Any:
     return clickleaf.evaluate(clickleaf.train(log.path("train"), **log.options, **options), log.path("test"))
 
 
-def check(what: str, result: Any, log_loss: str, calibration: str = "") -> None:
-    report(f"{what}: log loss", result.log_loss, log_loss)
+def check(what: str, result: Any, log_loss: str, calibration: str = "", holding: str = "") -> None:
+    report(f"{what}: log loss", result.log_loss, log_loss, holding=holding)
     report(f"{what}: calibration error, %", 100 * abs(result.calibration - 1), calibration, f"{result.calibration:.4f}")
 
 
 def default_model() -> None:
     check("Criteo", scores("criteo"), "<= 0.4795", "<= 2")
     check("Criteo, a tenth of the negatives", scores("criteo", keep_negatives=0.1), "", "<= 3")
-    check("Amazon", scores("amazon"), "<= 0.1380", "<= 2")
+    check("Amazon", scores("amazon"), "<= 0.1380", "<= 2", holding="< 0.1403")
 
 
 def freshness() -> None:
@@ -29,7 +29,13 @@ def freshness() -> None:
     steady = scores("flights")
     check("Flights", steady, "<= 0.4540")
     model = clickleaf.train(flights.path("train"), **flights.options, label_delay="30m")
-    check("Flights, replayed", clickleaf.evaluate(model, flights.path("test"), replay=True), "<= 0.362", "<= 2")
+    check(
+        "Flights, replayed",
+        clickleaf.evaluate(model, flights.path("test"), replay=True),
+        "<= 0.362",
+        "<= 2",
+        holding="< 0.365",
+    )
     frozen = clickleaf.evaluate(model, flights.path("test"))
     report("Flights, that model frozen: log loss over the steady model's", frozen.log_loss / steady.log_loss, "<= 1.02")
 

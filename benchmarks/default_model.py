@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ import clickleaf
 from clickleaf.metrics import log_loss
 
 
+def peer_file(name: str, log: object) -> Path:
+    return scratch() / f"{name}-{Path(str(log)).name}.pickle"
+
+
 def trained_peer(name: str, log: object) -> tuple[Any, Run]:
-    saved = scratch() / "peer.pickle"
-    finished = run(*peer("boosters", name, log, saved))
-    return pickle.loads(saved.read_bytes()), finished
+    finished = run(*peer("boosters", name, log, peer_file(name, log)))
+    return pickle.loads(peer_file(name, log).read_bytes()), finished
 
 
 def trained(*arguments: object, repeats: int = 2) -> tuple[Any, Run]:

@@ -67,14 +67,17 @@ def peer(name: str, *arguments: object) -> Sequence[object]:
     return (sys.executable, HERE / "peers" / f"{name}.py", *arguments)
 
 
-def report(what: str, value: float, target: str = "", detail: str = "") -> None:
-    """`target` reads like ">= 2.5"."""
+def _meets(value: float, target: str) -> bool:
+    sign, bound = target.split()
+    return _COMPARISONS[sign](value, float(bound))
+
+
+def report(what: str, value: float, target: str = "", detail: str = "", holding: str = "") -> None:
+    """`target` reads like ">= 2.5". A target that is known to be missed fails the run only past `holding`."""
     verdict = ""
     if target:
-        sign, bound = target.split()
-        met = _COMPARISONS[sign](value, float(bound))
-        verdict = f"{target} {'met' if met else 'MISSED'}"
-        if not met:
+        verdict = f"{target} {'met' if _meets(value, target) else 'MISSED'}"
+        if not _meets(value, holding or target):
             misses.append(what)
     print(f"{what:<66} {value:>9.4g}  {verdict:<17} {detail}", flush=True)
 

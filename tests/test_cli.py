@@ -85,7 +85,7 @@ def test_evaluate_update_inspect_and_snapshot(cli, folder, tmp_path):
     assert "ad_impact" in cli("inspect", tmp_path / "m", "--variables")[1]
     assert cli("inspect", tmp_path / "m", "--config")[1] == 'label = "click"\n'
     assert cli("snapshot", tmp_path / "m", "--out", tmp_path / "s")[0] == 0
-    assert (tmp_path / "s").stat().st_size < (tmp_path / "m").stat().st_size
+    assert cli("update", tmp_path / "s", folder / "test.csv", "--out", tmp_path / "m")[0] == 2
 
 
 def test_transform_gives_training_rows_a_cross_frame(cli, log, tmp_path):

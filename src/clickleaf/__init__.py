@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from clickleaf.config import Config
     from clickleaf.data.simulator import Simulator, simulate
     from clickleaf.errors import InputError
+    from clickleaf.evaluation.explanations import explain
+    from clickleaf.evaluation.off_policy import policy_value
     from clickleaf.evaluation.scores import evaluate
+    from clickleaf.evaluation.studies import report, study
     from clickleaf.features.pagerank import pagerank
     from clickleaf.model.loading import load
     from clickleaf.model.model import Model
@@ -24,10 +27,14 @@ __all__ = [
     "Simulator",
     "Stream",
     "evaluate",
+    "explain",
     "join",
     "load",
     "pagerank",
+    "policy_value",
+    "report",
     "simulate",
+    "study",
     "train",
 ]
 __version__ = "0.1.0"
@@ -42,6 +49,10 @@ _HOMES = {
     "Stream": "stream.engine",
     "join": "stream.join_files",
     "evaluate": "evaluation.scores",
+    "explain": "evaluation.explanations",
+    "policy_value": "evaluation.off_policy",
+    "report": "evaluation.studies",
+    "study": "evaluation.studies",
     "load": "model.loading",
     "pagerank": "features.pagerank",
     "simulate": "data.simulator",

@@ -30,6 +30,11 @@ class Interval(msgspec.Struct, frozen=True):
     low: float
     high: float
 
+    @property
+    def verdict(self) -> str:
+        """For a difference in loss."""
+        return "better" if self.high < 0 else "worse" if self.low > 0 else "no clear difference"
+
 
 class Comparison(msgspec.Struct, frozen=True):
     """A baseline's scores on the same rows."""

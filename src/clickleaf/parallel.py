@@ -1,6 +1,8 @@
 """Threads whose results come back in order, so that no result depends on their number."""
 
 import os
+import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -41,3 +43,12 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
 
 def spans(rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def die_with_parent() -> None:
+    """So that `kill -9` of a stream or server leaves nothing behind that holds its port or writes in its folder."""
+    if sys.platform == "linux":
+        import ctypes
+
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)

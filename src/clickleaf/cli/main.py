@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import clickleaf
-from clickleaf.cli import models, scoring, streaming, tools
+from clickleaf.cli import models, scoring, serving, streaming, studying, tools
 from clickleaf.errors import InputError, MissingExtraError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,11 @@ for _command in (
     models.inspect,
     scoring.transform,
     models.snapshot,
+    studying.explain,
+    studying.study,
+    studying.report,
+    scoring.off_policy,
+    serving.serve,
     streaming.join,
     streaming.stream,
     tools.pagerank,

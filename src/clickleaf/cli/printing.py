@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+from clickleaf.display import cell
+
 if TYPE_CHECKING:
     from clickleaf.metrics import Comparison, Scores
 
@@ -12,17 +14,6 @@ def print_json(value: Any) -> None:
     import msgspec
 
     print(msgspec.json.encode(value).decode())
-
-
-def cell(value: Any) -> str:
-    """Users' text is shown with its control characters spelled out."""
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:.3g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]], file: TextIO | None = None) -> None:
@@ -68,6 +59,5 @@ def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None")
     print_scores({name: scores} | ({"baseline": baseline.scores} if baseline else {}))
     if baseline:
         change = baseline.log_loss_difference
-        verdict = "better" if change.high < 0 else "worse" if change.low > 0 else "no clear difference"
         interval = f"95%: {change.low:+.4f} to {change.high:+.4f}"
-        print(f"Log loss against the baseline: {change.estimate:+.4f} ({interval}), {verdict}.")
+        print(f"Log loss against the baseline: {change.estimate:+.4f} ({interval}), {change.verdict}.")

@@ -50,6 +50,8 @@ def evaluate(
     baseline: Annotated[
         str | None, typer.Option(metavar="COL", help="Another model's predictions to compare with.")
     ] = None,
+    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="Another model to compare with.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write charts, as one page.")] = None,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="With many classes, the k of top-k accuracy.")] = 5,
     json: Json = False,
     **options: Any,
@@ -59,6 +61,7 @@ def evaluate(
     from clickleaf.model.loading import load
 
     given = {name: value for name, value in options.items() if value is not None}
+    given |= {"against": against and load(against), "html": html}
     result = scores.evaluate(
         load(model), data, replay=replay, label_delay=label_delay, by=by, baseline=baseline, top=top, **given
     )
@@ -90,3 +93,25 @@ def transform(
     log = loaded.open(data, **options)
     check_output(out, [*log.files, str(model)])
     write_tables(progress.counting(transforming.transform(loaded, log, names(columns), prune), "Transforming"), out)
+
+
+@taking(READING)
+def off_policy(
+    model: ModelFile,
+    data: Data,
+    item: Annotated[str, typer.Option(metavar="COL", help="The item that was shown.")] = "item_id",
+    propensity: Annotated[str, typer.Option(metavar="COL", help="The chance that it had of its slot.")] = "propensity",
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Estimate the click rate that the model's own choices would have had."""
+    from clickleaf.evaluation.off_policy import policy_value
+    from clickleaf.model.loading import load
+
+    value = policy_value(load(model), data, item, propensity, **options)
+    if json:
+        return print_json(value)
+    rate = value.click_rate
+    print(f"The model would have made the logged choice in {value.matched:,} of {value.rows:,} rows.")
+    print(f"Its click rate: {rate.estimate:.3%} (95%: {rate.low:.3%} to {rate.high:.3%}).")
+    return print(f"The log's own: {value.logged_click_rate:.3%}.")

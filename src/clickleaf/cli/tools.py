@@ -39,9 +39,16 @@ def simulate(
 def demo(
     rows: Annotated[int, typer.Option(min=10_000, metavar="N", help="How many impressions to simulate.")] = 300_000,
     seed: Seed = 0,
+    live: Annotated[bool, typer.Option("--live", help="Serve simulated traffic instead, and learn from it.")] = False,
+    port: Annotated[int, typer.Option(metavar="N", help="For --live.")] = 8000,
     json: Json = False,
 ) -> None:
     """Train on simulated traffic, and score the model beside the best possible."""
+    if live:
+        from clickleaf.serve.demo import live_demo
+
+        live_demo(port)
+        return
     import clickleaf
     from clickleaf import progress
 

@@ -45,6 +45,10 @@ class Bags(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def only(self, kept: Array) -> "Bags":
+        """The same rows with some of their entries."""
+        return Bags(offsets_of(kept)[self.offsets], self.columns[kept], self.keys[kept], self.values[kept])
+
     def take(self, rows: Rows) -> "Bags":
         offsets, entries = take_ragged(self.offsets, rows)
         return Bags(offsets, self.columns[entries], self.keys[entries], self.values[entries])

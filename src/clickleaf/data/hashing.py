@@ -111,7 +111,7 @@ def _without_zero_fraction(data: U8, start: int, stop: int) -> int:
 
 
 @kernel()
-def _hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
+def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
     """The key of a value as text: trimmed, with NA as empty, true as 1 and 7.0 as 7."""
     start, stop = trim(data, start, stop)
     keyword = read_keyword(data, start, stop)
@@ -137,25 +137,28 @@ def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
             if not low_bytes and _meaning(word & used) == -1:
                 out[row] = combine(seed + np.uint64(length), word & used)
                 continue
-        out[row] = _hash_cell(seed, data, start, start + length)
+        out[row] = hash_cell(seed, data, start, start + length)
+
+
+@kernel()
+def hash_integer(seed: np.uint64, value: int, digits: U8) -> np.uint64:
+    """The key that the same integer has as text. `digits` is 32 bytes of room."""
+    rest, start, ten = np.uint64(abs(value)), 24, np.uint64(10)
+    while rest or start == 24:
+        start -= 1
+        digits[start] = np.uint64(_ZERO) + rest % ten
+        rest //= ten
+    if value < 0:
+        start -= 1
+        digits[start] = _MINUS
+    return hash_bytes(seed, digits, start, 24)
 
 
 @kernel(allocates=True)
 def hash_integers(seed: np.uint64, values: I64, out: U64) -> None:
-    """The keys that the same integers have as text."""
     digits = np.zeros(32, np.uint8)
-    ten = np.uint64(10)
     for row in range(len(out)):
-        rest = np.uint64(abs(values[row]))
-        start = 24
-        while rest or start == 24:
-            start -= 1
-            digits[start] = np.uint64(_ZERO) + rest % ten
-            rest //= ten
-        if values[row] < 0:
-            start -= 1
-            digits[start] = _MINUS
-        out[row] = hash_bytes(seed, digits, start, 24)
+        out[row] = hash_integer(seed, values[row], digits)
 
 
 @kernel()

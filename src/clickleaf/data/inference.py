@@ -20,7 +20,16 @@ from clickleaf.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
 _FREQUENT_SHARE = 0.02
-OWN_COLUMNS = ("true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version", COVERAGE)
+OWN_COLUMNS: tuple[str, ...] = (
+    "true_p",
+    "click_delay",
+    "request_id",
+    "logged_p",
+    "propensity",
+    "model_version",
+    COVERAGE,
+)
+OWN_COLUMNS += ("shadow_p", "history_readings", "was_shown", "shown_at", "heartbeat")
 _ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")

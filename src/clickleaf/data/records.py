@@ -1,68 +1,129 @@
-"""A request's dicts as a batch, directly: for a few rows, building Arrow columns would be most of the time."""
+"""A request's dicts as a batch, directly: for a few rows, building Arrow columns would be most of the time.
 
-from collections.abc import Sequence
-from itertools import chain
+MessagePack turns all the values into bytes in one call, and a kernel reads those.
+"""
+
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from clickleaf.arrays import U8, U64
+from clickleaf.arrays import F64, I64, U8, U64, signed
 from clickleaf.data.batch import Batch
-from clickleaf.data.hashing import hash_text
+from clickleaf.data.hashing import hash_cell, hash_integer
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_one_time
 from clickleaf.jit import kernel
 
-_SCALARS = frozenset((str, int, float, bool, type(None)))
+NUMBER, KEY = range(2)
+_encode = msgspec.msgpack.Encoder().encode
+_NIL, _FALSE, _TRUE, _FLOAT, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC0, 0xC2, 0xC3, 0xCB, 0xCC, 0xD0, 0xD9, 0xDC
 
 
-def plain_batch(schema: Schema, records: Sequence[Any]) -> Batch | None:
-    """None unless each row has every column, under its own name, with a plain value.
+def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any] | None = None) -> Batch | None:
+    """None unless each row, or else `shared`, has every column under its own name with a plain value.
 
-    Other rows go through Arrow, which also words the errors.
+    Other rows go through Arrow, which also words the errors. Values in `shared` are converted once.
     """
-    config, rows = schema.config, len(records)
+    config, rows, shared = schema.config, len(records), shared or {}
     if schema.bag_columns or not rows:
         return None
     try:
-        numbers = _values(records, [column.name for column in schema.number_columns if not column.clock])
-        categories = _values(records, [column.name for column in schema.key_columns if not column.clock])
-        times = _values(records, [config.time]) if config.time else [None]
-        slots = [record.get(config.position) for record in records] if config.position else [None] * rows
-        if not _SCALARS.issuperset(map(type, categories)) or str in set(map(type, chain(numbers, slots))):
-            return None
+        own = set().union(*records) if shared else schema.record_places.keys() | {config.time, config.position}
+        times = _column(records, shared, own, config.time) if config.time else []
         moments = {value: read_one_time(value, config.time_format, config.timezone) for value in set(times)}
-        time = np.array([moments[value] for value in times]) if config.time else np.full(rows, np.nan)
-        as_numbers, slot = np.array(numbers, np.float64).reshape(rows, -1).T, np.array(slots, np.float64)
-        text = np.frombuffer(("\0".join(map(str, categories)) + "\0" * 9).encode(), np.uint8)
-    except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
+        if np.isnan(list(moments.values())).any():
+            return None
+        time = np.resize([moments[value] for value in times] or np.nan, rows)
+        slots = _column(records, shared, own, config.position) if config.position else [None]
+        batch = schema.blank_batch(time, np.resize(np.array(slots, np.float64), rows))
+        once = [name for name in schema.record_places if name not in own]
+        each = [name for name in schema.record_places if name in own]
+        return batch if _fill(schema, batch, [shared], once) and _fill(schema, batch, records, each) else None
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
         return None
-    if config.time and np.isnan(time).any():
-        return None
-    batch = schema.blank_batch(time, slot)
-    batch.numbers[: len(as_numbers)] = np.where(np.isinf(as_numbers), np.nan, as_numbers)
-    hashed = batch.keys[: len(categories) // rows]
-    return batch if _hash_joined(text, schema.key_seeds, hashed) else None
 
 
-def _values(records: Sequence[Any], names: list[str]) -> list[Any]:
-    """Row after row."""
-    if len(names) < 2:
-        return [record[name] for record in records for name in names]
-    return list(chain.from_iterable(map(itemgetter(*names), records)))
+def _column(records: Sequence[Any], shared: Mapping[str, Any], own: Any, name: str) -> list[Any]:
+    return [record.get(name, shared.get(name)) for record in records] if name in own else [shared.get(name)]
+
+
+def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]) -> bool:
+    if not names:
+        return True
+    values = list(map(itemgetter(*names, names[0]), records))  # a second name makes even one value a tuple
+    packed = np.frombuffer(_encode(values) + bytes(8), np.uint8)
+    places = np.array([*(schema.record_places[name] for name in names), (-1, -1)])
+    return _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys)
+
+
+@kernel()
+def _big_endian(data: U8, at: int, size: int) -> int:
+    value = 0
+    for offset in range(size):
+        value = value << 8 | data[at + offset]
+    return value
+
+
+@kernel()
+def _after_array_header(data: U8, at: int) -> int:
+    return at + (1 if data[at] < _ARRAY16 else 3 if data[at] == _ARRAY16 else 5)
 
 
 @kernel(allocates=True)
-def _hash_joined(text: U8, seeds: U64, keys: U64) -> bool:
-    """`text` has a zero byte after each value, and eight more. False if a value held one itself."""
-    columns, rows = keys.shape
-    span, cell = np.zeros(2, np.int64), 0
-    for at in range(len(text) - 8):
-        if text[at] == 0 and columns:
-            if cell == columns * rows:
+def _unpack(data: U8, rows: int, places: I64, seeds: U64, numbers: F64, keys: U64) -> bool:
+    """One row stands for all. False at the first value that is not plainly what its column takes."""
+    digits, at = np.zeros(32, np.uint8), _after_array_header(data, 0)
+    for row in range(rows):
+        at = _after_array_header(data, at)
+        for column in range(len(places)):
+            at = _unpack_value(data, at, places[column, NUMBER], places[column, KEY], row, seeds, numbers, keys, digits)
+            if at < 0:
                 return False
-            span[1] = at
-            hash_text(seeds[cell % columns], span, text, keys[cell % columns, cell // columns :][:1])
-            span[0], cell = at + 1, cell + 1
+    for number, key in places if rows == 1 else places[:0]:
+        if number >= 0:
+            numbers[number] = numbers[number, 0]
+        if key >= 0:
+            keys[key] = keys[key, 0]
     return True
+
+
+@kernel()
+def _unpack_value(
+    data: U8, at: int, number: int, key: int, row: int, seeds: U64, numbers: F64, keys: U64, digits: U8
+) -> int:
+    tag, whole, value = data[at], 0, np.nan
+    at += 1
+    if 0xA0 <= tag < _NIL or _STR8 <= tag < _ARRAY16:
+        size = 0 if tag < _NIL else 1 << (tag - _STR8)
+        stop = at + size + (tag - 0xA0 if tag < _NIL else _big_endian(data, at, size))
+        if key >= 0:
+            keys[key, row] = hash_cell(seeds[key], data, at + size, stop)
+        return stop if number < 0 else -1
+    if tag == _FLOAT:
+        value, at = float(np.int64(_big_endian(data, at, 8)).view(np.float64)), at + 8
+        if key >= 0 and value == value and (value != np.floor(value) or abs(value) >= 2.0**63):
+            return -1
+        whole = signed(value) if abs(value) < 2.0**63 else 0
+    elif _UINT8 <= tag < _INT8 + 4:
+        size = 1 << (tag & 3)
+        whole, at = _big_endian(data, at, size), at + size
+        if tag >= _INT8:
+            whole = whole << (64 - 8 * size) >> (64 - 8 * size)
+        elif whole < 0:
+            return -1
+        value = float(whole)
+    elif tag < 0x80 or tag >= 0xE0 or tag in (_FALSE, _TRUE):
+        whole = tag - (0 if tag < 0x80 else 256 if tag >= 0xE0 else _FALSE)
+        value = float(whole)
+    elif tag != _NIL:
+        return -1
+    if number >= 0:
+        numbers[number, row] = value if np.isfinite(value) else np.nan
+    if key >= 0:
+        keys[key, row] = (
+            hash_integer(seeds[key], whole, digits) if value == value else hash_cell(seeds[key], data, at, at)
+        )
+    return at

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, U64, Array, require
+from clickleaf.arrays import F64, U64, Array, require, within
 from clickleaf.config import Config
 from clickleaf.data import labels
 from clickleaf.data.batch import Bags, Batch
@@ -69,9 +69,36 @@ class Schema(msgspec.Struct, dict=True):
         return np.array([self.seeds[column.name] for column in self.key_columns], np.uint64)
 
     @cached_property
+    def record_places(self) -> dict[str, tuple[int, int]]:
+        """Each plain column's row of `Batch.numbers` and of `Batch.keys`, or -1."""
+        numbers, keys = (
+            {c.name: row for row, c in enumerate(kind)} for kind in (self.number_columns, self.key_columns)
+        )
+        plain = (c.name for c in self.columns if not c.clock and c not in self.bag_columns)
+        return {name: (numbers.get(name, -1), keys.get(name, -1)) for name in plain}
+
+    @cached_property
     def _class_lookup(self) -> tuple[Array, Array]:
         keys = labels.label_keys(self.classes)
         return np.sort(keys), np.argsort(keys)
+
+    def check(self, batch: Batch) -> None:
+        rows, bags = len(batch), batch.bags
+        require(
+            (batch.numbers.shape, batch.keys.shape)
+            == ((len(self.number_columns), rows), (len(self.key_columns), rows)),
+            "rows",
+        )
+        require(
+            all(a.shape == (rows,) for a in (batch.time, batch.clicks, batch.trials, batch.slot, batch.offset)), "rows"
+        )
+        require(
+            bags.offsets.shape == (rows + 1,) and bags.offsets[0] == 0 and (np.diff(bags.offsets) >= 0).all(), "sets"
+        )
+        require(
+            all(a.shape == (bags.offsets[-1],) for a in bags[1:]) and within(bags.columns, len(self.bag_columns)),
+            "sets",
+        )
 
     def needed(self, labelled: bool) -> list[str]:
         """The columns that a log must have."""
@@ -159,11 +186,8 @@ class Schema(msgspec.Struct, dict=True):
         other = places.get(OTHER_NAMESPACES, -1)
         known = [-1 if name in self.unused else places.get(name, other) for name in chunk.namespaces]
         columns = np.array(known, np.int16)[chunk.sparse.columns]
-        if -1 not in known:
-            return chunk.sparse._replace(columns=columns.view(np.uint16))
-        kept = columns >= 0
-        offsets = np.append(0, np.cumsum(kept))[chunk.sparse.offsets]
-        return Bags(offsets, columns[kept].view(np.uint16), chunk.sparse.keys[kept], chunk.sparse.values[kept])
+        bags = chunk.sparse._replace(columns=columns.view(np.uint16))
+        return bags.only(columns >= 0) if -1 in known else bags
 
     def _outcomes(self, chunk: Chunk) -> tuple[F64, F64]:
         config = self.config

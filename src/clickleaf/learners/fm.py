@@ -4,11 +4,13 @@ from typing import Self
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, require
+from clickleaf.arrays import F32, F64, I64, Bools, require
+from clickleaf.data.batch import offsets_of
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, check_table
 from clickleaf.learners.embeddings import (
     DECAY,
+    LEAST_SIGHTINGS,
     ROW,
     START_SIZE,
     Embedded,
@@ -37,6 +39,22 @@ class Fm(Embedded, tag="fm"):
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
         _score(self.table, self.embeddings, examples, start, stop, logits)
+
+    def tower(self, examples: Examples, fields: Bools) -> tuple[F32, F64]:
+        """Each row's summed vector and logit from some fields alone.
+
+        A whole row's logit is that of one side, plus that of the other, plus the dot product of their vectors.
+        """
+        from scipy import sparse
+
+        kept, (vectors, _, sightings, paired, *_) = fields[examples.fields], self.embeddings
+        offsets = offsets_of(kept)[examples.offsets]
+        side = examples._replace(
+            offsets=offsets, fields=examples.fields[kept], hashes=examples.hashes[kept], values=examples.values[kept]
+        )
+        active = (sightings[side.hashes & (len(sightings) - 1)] >= LEAST_SIGHTINGS) & (paired[side.fields] >= 0)
+        entries = (side.values * active, side.hashes & (len(vectors) - 1), offsets)
+        return sparse.csr_array(entries, (examples.rows, len(vectors))) @ vectors, self.logits(side)
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)

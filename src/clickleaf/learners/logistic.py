@@ -2,7 +2,6 @@
 
 from typing import ClassVar, Self, get_args
 
-import msgspec
 import numpy as np
 
 from clickleaf.arrays import F32, F64
@@ -27,6 +26,7 @@ PAPER_RATES: dict[Schedule, float] = {
     "global": 0.01,
     "constant": 0.0005,
 }
+_PRIOR_PRECISION = 10.0
 _PER_COORDINATE, _PER_WEIGHT_SQRT, _PER_WEIGHT, _GLOBAL, _CONSTANT = range(5)
 
 
@@ -52,12 +52,16 @@ class Logistic(Learner, tag="logistic"):
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
         score_linear(self.table, examples, start, stop, logits)
 
-    def snapshot(self) -> Self:
-        return msgspec.structs.replace(self, table=self.table[:, :1].copy())
+    def spreads(self, examples: Examples) -> F64 | None:
+        """A weight's precision grows by its squared gradients, whose expectation is x² p (1 - p)."""
+        if self.schedule != "per-coordinate":
+            return None
+        variances = examples.values**2 / (_PRIOR_PRECISION + self.table[examples.hashes & (len(self.table) - 1), 1])
+        return np.sqrt(np.diff(np.append(0, np.cumsum(variances, dtype=np.float64))[examples.offsets]))
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
-        check_table(self.table, 2 if learns else 1)
+        check_table(self.table, 2)
 
 
 @kernel(allocates=True)

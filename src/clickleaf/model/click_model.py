@@ -27,6 +27,7 @@ from clickleaf.model.head import Head
 from clickleaf.model.model import Model
 
 _SCORED_ROWS = 2048  # at a time, so that the frame stays in cache from stage to stage
+_PROBE_ROWS = 256
 _LEAST_GRACE, _LEAST_FADE = 15 * 60, 2 * 3600
 
 
@@ -42,6 +43,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     design: Design | None = None
     history: History | None = None
     slots: Slots | None = None
+    probe: Batch | None = None
+    """A few training rows as keys and numbers, without labels: for vetting a model, and as typical contexts."""
     volatility: float = 0.0
     """How far an hour's clicks strayed from the steady head's expectation in training, as a log ratio."""
 
@@ -51,6 +54,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         for stage in (self.treatments, self.history):
             if stage:
                 stage.check(self.schema)
+        if self.probe is not None:
+            self.schema.check(self.probe)
         if self.design:
             self.design.check(self.schema, width or 0)
         self.steady.check(self.schema, width, self.learns)
@@ -66,10 +71,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         if head.forest_numbers is not None:
             names = [self.schema.number_columns[row].name for row in head.forest_numbers]
             return [Variable(name, (name,), "number") for name in names]
+        return self.frame_variables(head is self.fresh)
+
+    def frame_variables(self, fresh: bool) -> list[Variable]:
         static = self.treatments.variables(self.schema) if self.treatments else []
-        return (
-            static + self.history.variables(self.schema) if static and self.history and head is self.fresh else static
-        )
+        return static + self.history.variables(self.schema) if static and self.history and fresh else static
 
     def read(self, batch: Batch) -> Batch:
         batch = self.with_slots(batch)
@@ -120,7 +126,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             batch, lambda index: self.heads[index].logits(batch, frames[index]) if index else steady
         )
 
-    def spread(self, batch: Batch) -> F64:
+    def spread(self, batch: Batch, steady: bool = False) -> F64:
         """The posterior standard deviation of each logit."""
         frames = self.frames(batch)
 
@@ -128,10 +134,12 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             head = self.heads[index]
             spreads = head.last.learner.spreads(head.examples(batch, frames[index])) if head.last else None
             if spreads is None:
-                raise InputError("This model keeps no uncertainty. Train it with --learner bopr.")
+                raise InputError(
+                    "This model keeps no uncertainty. Train it with --learner bopr, or per-coordinate logistic."
+                )
             return spreads
 
-        return self.blend(batch, of_head)
+        return of_head(0) if steady or self.config.learner == "logistic" else self.blend(batch, of_head)
 
     def examples(self, batch: Batch) -> list[Examples | None]:
         """For each head with a learner, the rows as it sees them."""
@@ -154,6 +162,12 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     def learn(self, batch: Batch) -> None:
         """Learn from labelled rows that have been read."""
         self.teach(self.examples(self.sampled(batch)))
+
+    def keep_probe(self, sample: Batch) -> None:
+        rows = sample.take(np.linspace(0, len(sample) - 1, min(len(sample), _PROBE_ROWS)).astype(np.intp))
+        self.probe = replace(
+            self.schema.blank_batch(rows.time, rows.slot), numbers=rows.numbers, keys=rows.keys, bags=rows.bags
+        )
 
     def learn_known(self, batch: Batch, now: float) -> None:
         """Count and learn rows that have been read, and whose labels are known by `now`."""

@@ -1,5 +1,6 @@
 """Fitting a head's base: the forest, and the members that are blended with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -15,8 +16,10 @@ from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
+from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Blueprint, Examples
 from clickleaf.model.head import Encoder, Head, Layer, Member
+from clickleaf.model.importance import gain_by_column
 from clickleaf.model.recipes import Recipe
 from clickleaf.model.sample import Part, can_judge
 from clickleaf.model.tuning import Trial, blueprint_for, create, losses_of, search_rate, with_early_stopping
@@ -26,7 +29,7 @@ from clickleaf.trees.growing import MOST_TREES, Grower, Style
 _FINAL_RATE = 0.06
 _REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _SEARCHED_INPUTS = 750_000
-_MOST_FFM_FIELDS = 48  # its cost grows with their square
+_MOST_FFM_FIELDS, _MOST_FFM_SET_MEMBERS = 24, 30  # its cost grows with their square
 _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
 
 
@@ -39,6 +42,7 @@ class _Candidate:
     scale: float
     most_passes: int
     bits: int
+    unpaired: Sequence[int] = ()
     passes: int = 1
     weight: float = 0.0
 
@@ -48,7 +52,7 @@ class _Candidate:
         return self.encoder(part.batch, part.frame, None, bias + part.batch.offset)
 
     def blueprint(self, sample: Examples) -> Blueprint:
-        return blueprint_for(self.config, self.encoder, sample, self.bits, on_base=False)
+        return blueprint_for(self.config, self.encoder, sample, self.bits, on_base=False, unpaired=self.unpaired)
 
     def audition(self, train: Part, held: Part, bias: float) -> F64:
         """Choose its rate and passes. Returns its term of the held-out logits."""
@@ -93,7 +97,7 @@ class Ensemble:
     def threads(self) -> int:
         return parallel.thread_count(self.schema.config.threads)
 
-    def audition(self, train: Part, held: Part) -> tuple[Head, F64]:
+    def audition(self, train: Part, held: Part, variables: list[Variable]) -> tuple[Head, F64]:
         """A head with the trial forest alone, and the members' share of the held-out rows' base logits."""
         config, judged = self.schema.config, can_judge(held.batch)
         grower = Grower(train.tree_rows(self.bias), config.seed, self.threads)
@@ -115,7 +119,7 @@ class Ensemble:
         del grower
         members = np.zeros(len(held.batch))
         if self.recipe.members and judged:
-            self.candidates = self._candidates(train)
+            self.candidates = self._candidates(train, gain_by_column(variables, self.forest))
             with progress.task("Trying other learners beside the trees"):
                 terms = list(
                     parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
@@ -150,16 +154,18 @@ class Ensemble:
             return Head(0.0, forest, 0.0)
         return Head(self.bias, forest, 1 - sum(candidate.weight for candidate in self.candidates), None, members)
 
-    def _candidates(self, train: Part) -> list[_Candidate]:
+    def _candidates(self, train: Part, gains: dict[str, float]) -> list[_Candidate]:
         """A network over the trees' own variables, and a model over raw values, whose errors differ the most."""
         schema, plain = self.schema, Config(seed=self.schema.config.seed)
         assert train.frame is not None
         dense = Encoder(Inputs.plan(schema, train.batch, [], 0, raw=False), Scaler.fit(train.frame))
         raw = Encoder(Inputs.plan(schema, train.batch, self.crosses, 0))
-        narrow = len(schema.columns) + len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_FIELDS
+        narrow = len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_SET_MEMBERS
+        by_gain = sorted(range(len(schema.columns)), key=lambda place: -gains.get(schema.columns[place].name, 0))
+        weakest = [1 + place for place in by_gain[_MOST_FFM_FIELDS:]]
         pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
         return [
-            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 6, self.bits),
+            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 6, self.bits, weakest),
             _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, 2.0, 30, 8),
         ]
 

@@ -18,6 +18,7 @@ from clickleaf.features.treatments import Treatments
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head
+from clickleaf.model.importance import gain_by_column
 from clickleaf.model.sample import Part
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style
@@ -82,9 +83,7 @@ def find_crosses(
     threads = parallel.thread_count(schema.config.threads)
     forest = Grower(rows, schema.config.seed, threads).grow(_FIRST_STYLE, _FIRST_TREES)
     p = sigmoid(rows.base + forest.route(rows.frame, 0, threads)[0])
-    gains = dict.fromkeys((column.name for column in schema.columns), 0.0)
-    for variable, gain in zip(treatments.variables(schema), forest.trees.gain_by_feature(), strict=True):
-        gains[variable.sources[0]] += gain
+    gains = gain_by_column(treatments.variables(schema), forest)
     ranked = sorted(range(len(schema.key_columns)), key=lambda column: -gains[schema.key_columns[column].name])
     weights = batch.trials / batch.trials.mean()
     residuals, curvatures = batch.clicks / batch.trials.mean() - p * weights, p * (1 - p) * weights

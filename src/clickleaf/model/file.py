@@ -101,3 +101,19 @@ def _unstasher(tensors: dict[str, Array]) -> Any:
         return array
 
     return unstash
+
+
+def map_in(path: PathLike, kind: Any) -> tuple[Any, str]:
+    """`read` without a copy, so that processes share the arrays. Only for a private file written without `pack`."""
+    pages = np.memmap(path, np.uint8, "c").view(np.ndarray)
+    start = 8 + int(pages[:8].view("<u8")[0])
+    layout = msgspec.json.decode(pages[8:start].tobytes())
+    header = msgspec.json.decode(layout["__metadata__"]["clickleaf"], type=_Header)
+
+    def mapped(annotation: Any, reference: dict[str, Any]) -> Array:
+        entry = layout[reference["array"]]
+        first, last = entry["data_offsets"]
+        dtype = f"{entry['dtype'][0].lower()}{int(entry['dtype'][1:]) // 8}"
+        return pages[start + first : start + last].view(dtype).reshape(entry["shape"])
+
+    return msgspec.json.decode(header.state, type=kind, dec_hook=mapped), header.checksum

@@ -82,7 +82,8 @@ class Fitting:
     def _draw_sample(self) -> Batch:
         return Batch.concatenate([self.thinning(self.model.sampled(batch)) for batch in self.spool])
 
-    def run(self) -> ClickModel:
+    def prepare(self) -> None:
+        """Everything that comes before the heads: checks, the slots' terms and the features."""
         model = self.model
         if not self.inherited:
             refuse_giveaways(self.schema, self.sample)
@@ -92,6 +93,10 @@ class Fitting:
             if self.sample.offset.any():  # the level is now the top slot's
                 self.bias = level_shift(self.sample.offset, self.sample, self.spool.rows)
         self._fit_features()
+
+    def run(self) -> ClickModel:
+        self.prepare()
+        model = self.model
         heads = [_HeadFitting(self, fresh) for fresh in ([False, True] if model.history else [False])]
         for head in heads:
             head.audition()
@@ -99,6 +104,7 @@ class Fitting:
             featuring.count(model.treatments, self._rows(held_out=True), self.folds)
         fitted = [head.fit() for head in heads]
         model.steady, model.fresh = fitted[0], fitted[1] if model.history else None
+        model.keep_probe(self.sample)
         held = split(self.sample, self.folds)[1]
         held_rows = sum(int(self.folds.held_out(batch).sum()) for batch in self.spool)
         record_held_out(model, held, heads[-1].held_logits, held_rows)
@@ -172,7 +178,7 @@ class _HeadFitting:
             if not fitting.recipe.from_base:
                 self.head.forest_weight = 0.0
         elif fitting.recipe.styles:
-            self.head, members = self.ensemble.audition(train, held)
+            self.head, members = self.ensemble.audition(train, held, fitting.model.frame_variables(self.fresh))
         if fitting.recipe.learner:
             most = config.passes or (learner_named(config.learner).most_passes if fitting.thinning.keeps_all else 1)
             self.trial = self.last.audition(self._alone(), train, held, self._blended(held, members), most)

@@ -7,6 +7,7 @@ import msgspec
 from clickleaf.data.chunk import fold
 from clickleaf.features.variables import Variable
 from clickleaf.model.click_model import ClickModel
+from clickleaf.trees.forest import Forest
 
 
 class Importance(msgspec.Struct, frozen=True):
@@ -24,19 +25,27 @@ def is_historical(model: ClickModel, variable: Variable) -> bool:
     return variable.historical and not (sources and sources <= set(map(fold, model.config.contextual)))
 
 
+def gain_by_column(variables: list[Variable], forest: Forest) -> defaultdict[str, float]:
+    """What each column gains without the help of another. It is never quite 0."""
+    gains: defaultdict[str, float] = defaultdict(lambda: 1e-9)
+    for variable, gain in zip(variables, forest.trees.gain_by_feature().tolist(), strict=True):
+        if len(variable.sources) == 1:
+            gains[variable.sources[0]] += gain
+    return gains
+
+
 def importance(model: ClickModel) -> list[Importance]:
+    head = model.heads[-1]
+    return [] if head.forest is None else importance_of(model, model.variables(head), head.forest)
+
+
+def importance_of(model: ClickModel, variables: list[Variable], forest: Forest) -> list[Importance]:
     """Largest first. Overall history counts toward the time column.
 
     A cross's gain is split by what its columns gain alone, so that noise gets no credit for its company.
     """
-    head = model.heads[-1]
-    if head.forest is None:
-        return []
-    by_variable = list(zip(model.variables(head), head.forest.trees.gain_by_feature().tolist(), strict=True))
-    alone: defaultdict[str, float] = defaultdict(lambda: 1e-9)
-    for variable, gain in by_variable:
-        if len(variable.sources) == 1:
-            alone[variable.sources[0]] += gain
+    by_variable = list(zip(variables, forest.trees.gain_by_feature().tolist(), strict=True))
+    alone = gain_by_column(variables, forest)
     gains = dict.fromkeys((column.name for column in model.schema.columns), 0.0)
     historical: defaultdict[str, float] = defaultdict(float)
     for variable, gain in by_variable:

@@ -13,6 +13,7 @@ from clickleaf.data.log import Data, LearnedFile, Log
 from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool, in_learning_order
 from clickleaf.data.times import Moment
+from clickleaf.display import html_table
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike
 from clickleaf.metrics import Comparison, Scores
@@ -36,6 +37,13 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
 
     def __repr__(self) -> str:
         return f"<clickleaf model of {self.config.label!r}: {len(self.schema.columns)} columns, {self.rows:,} rows>"
+
+    def _repr_html_(self) -> str:
+        facts = [("label", self.config.label), ("recipe", self.config.recipe), ("rows", f"{self.rows:,}")]
+        facts += [("held-out NE", f"{self.held_out.ne:.4f}")] if self.held_out else []
+        return html_table(
+            ("clickleaf model", ""), [*facts, *((column.name, column.kind) for column in self.schema.columns)]
+        )
 
     def open(self, data: Data, since: Moment | None = None, until: Moment | None = None, **options: Any) -> Log:
         """Data, to be read as the training data was unless `options` say otherwise."""

@@ -38,6 +38,7 @@ def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch]) -> Clic
     last = Batch.concatenate(held)
     record_held_out(model, last, model.score(last), len(last))
     model.learn(last)
+    model.keep_probe(last)
     return model
 
 

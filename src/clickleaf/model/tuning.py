@@ -1,6 +1,6 @@
 """Making a learner, and choosing its rate and its passes on held-out rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -19,7 +19,9 @@ _RUNS = 8
 _LEAF_SCALE, _RAW_SCALE = 0.02, 0.1
 
 
-def blueprint_for(config: Config, encoder: Encoder, sample: Examples, bits: int, on_base: bool) -> Blueprint:
+def blueprint_for(
+    config: Config, encoder: Encoder, sample: Examples, bits: int, on_base: bool, unpaired: Sequence[int] = ()
+) -> Blueprint:
     """Over a trained base, rates are far lower: many leaves fire on every row, and their steps add up."""
     inputs = encoder.inputs
     first_cross, first_tree = 1 + inputs.columns, inputs.fields - inputs.trees
@@ -29,6 +31,7 @@ def blueprint_for(config: Config, encoder: Encoder, sample: Examples, bits: int,
     paired = np.zeros(inputs.fields, bool)
     paired[[*inputs.key_fields, *inputs.binned[:, 1], *inputs.bag_fields]] = True
     paired[first_cross:first_tree], paired[first_tree:] = False, True
+    paired[list(unpaired)] = False
     places = np.where(paired, (np.cumsum(paired) - 1) % MOST_PAIRED_FIELDS, -1)
     return Blueprint(config, scales, places, encoder.dense, config.bits or bits, sample, np.empty(0))
 

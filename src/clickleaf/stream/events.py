@@ -9,11 +9,16 @@ from clickleaf.arrays import F64, U64
 from clickleaf.data.categories import hash_array, read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold
 from clickleaf.data.hashing import key_of, seed_of
+from clickleaf.data.numbers import read_numbers
 from clickleaf.data.times import find_format, read_times
 from clickleaf.errors import InputError, suggest
 from clickleaf.features.rates import stack_crosses
 
 REQUEST, ITEM, TIME = "request_id", "item_id", "time"
+SHOWN, SHOWN_AT, HEARTBEAT = "was_shown", "shown_at", "heartbeat"
+"""A server's fields. An impression with `was_shown: false` counts only if an event among the clicks confirms it,
+by giving the slot that it was `shown_at`. A heartbeat among the impressions only says that time has passed."""
+UNCONFIRMED, NO_IMPRESSION = -1.0, -2.0
 FAR_AHEAD = 86_400.0
 """An event this far past its neighbours has a wrong clock."""
 WITNESSES = 3
@@ -46,6 +51,14 @@ class EventFormat(msgspec.Struct):
             if self.time_format or not (found := find_format(cells)):
                 raise
             return read_times(cells, found, self.timezone)
+
+    def slots(self, chunk: Chunk) -> F64:
+        """Where each event says that its item was shown: NaN if it does not say, or one of the two marks."""
+        slot, shown, beat = (
+            read_numbers(c) if (c := chunk.find([name])) else np.full(chunk.rows, np.nan)
+            for name in (SHOWN_AT, SHOWN, HEARTBEAT)
+        )
+        return np.select([beat == 1, shown == 0], [NO_IMPRESSION, UNCONFIRMED], np.maximum(slot, 1))
 
     def contents(self, chunk: Chunk) -> U64:
         """Equal for an impression and its resent copy, whose time may differ."""

@@ -10,8 +10,9 @@ from clickleaf.arrays import F64, I32, I64, U64, Bools, require
 from clickleaf.errors import InputError
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
+from clickleaf.stream.events import UNCONFIRMED
 
-BYTES_PER_ID = 80  # with the queue half empty, as it is after growing
+BYTES_PER_ID = 96  # with the queue half empty, as it is after growing
 _JOINED, _LATE, _DUPLICATE, _UNMATCHED = range(4)
 _CONFLICTS_TOLERATED, _CONFLICT_SHARE = 20, 0.02
 
@@ -26,6 +27,9 @@ class Counts(msgspec.Struct):
     duplicate_clicks: int = 0
     conflicting_impressions: int = 0
     """Duplicates whose content differed from the first's."""
+    unshown: int = 0
+    """Ranked, but never confirmed as shown."""
+    unshown_clicks: int = 0
 
 
 class Queue(NamedTuple):
@@ -34,6 +38,7 @@ class Queue(NamedTuple):
     time: F64
     delay: F64
     """Seconds to the first click, or NaN."""
+    slot: F64
 
 
 class Joiner(msgspec.Struct, dict=True):
@@ -73,18 +78,19 @@ class Joiner(msgspec.Struct, dict=True):
         _reindex(index, self.queue.keys, self.size)
         return index
 
-    def add_impressions(self, keys: U64, contents: U64, time: F64) -> Bools:
+    def add_impressions(self, keys: U64, contents: U64, time: F64, slots: F64) -> Bools:
         """Queue those that are no duplicates, and say which they are. They must come in time order."""
         if self.size + len(keys) > len(self.queue.keys):
             self._make_room(len(keys), float(time[0]))
         accepted = np.empty(len(keys), bool)
         conflicts = _enqueue(self._index, self.queue, self.size, self.horizon, keys, contents, time, accepted)
         counts, added = self.counts, int(np.count_nonzero(accepted))
+        self.queue.slot[self.size : self.size + added] = slots[accepted]
         self.size += added
         counts.duplicate_impressions += len(keys) - added
         counts.conflicting_impressions += conflicts
         if counts.conflicting_impressions > _CONFLICTS_TOLERATED + _CONFLICT_SHARE * (
-            counts.impressions + self.waiting
+            counts.impressions + counts.unshown + self.waiting
         ):
             raise InputError(
                 f"{counts.conflicting_impressions:,} impressions share a key with an earlier one but differ from it, "
@@ -101,9 +107,14 @@ class Joiner(msgspec.Struct, dict=True):
             array[: self.size] = kept[first : first + self.size]
         self.__dict__.pop("_index", None)
 
-    def add_clicks(self, keys: U64, time: F64, now: float) -> tuple[F64, F64]:
-        """Returns the impression's time and the delay of each click that was its impression's first."""
-        keys, time = np.concatenate([self.early_keys, keys]), np.concatenate([self.early_time, time])
+    def add_clicks(self, keys: U64, time: F64, slots: F64, now: float) -> tuple[F64, F64]:
+        """Returns the impression's time and the delay of each click that was its impression's first.
+
+        An event with a slot is no click: it confirms that the impression was shown there.
+        """
+        clicks = np.isnan(slots)
+        _confirm(self._index, self.queue, keys[~clicks], slots[~clicks])
+        keys, time = np.concatenate([self.early_keys, keys[clicks]]), np.concatenate([self.early_time, time[clicks]])
         fates, delays = np.empty(len(keys), np.int64), np.empty(len(keys))
         _match(self._index, self.queue, self.released, self.window, self.horizon, keys, time, fates, delays)
         early = (fates == _UNMATCHED) & (time + self.window >= now)
@@ -115,19 +126,22 @@ class Joiner(msgspec.Struct, dict=True):
         first = fates <= _LATE
         return time[first] - delays[first], delays[first]
 
-    def release(self, now: float) -> F64:
-        """Let go of impressions whose window has closed, oldest first. Returns their delays: NaN without a click."""
+    def release(self, now: float) -> tuple[F64, F64]:
+        """Let go of impressions whose window has closed. Returns their delays, NaN without a click, and slots."""
         first = self.released
         self.released = _first_open(self.queue.time, first, self.size, now - self.window)
         delays = self.queue.delay[first : self.released]
         delays = np.where(delays <= self.window, delays, np.nan)
-        self.counts.impressions += len(delays)
-        self.counts.positives += int(np.count_nonzero(delays == delays))
-        return delays
+        slots, counts = self.queue.slot[first : self.released].copy(), self.counts
+        shown, clicked = slots != UNCONFIRMED, delays == delays
+        counts.impressions, counts.unshown = counts.impressions + int(shown.sum()), counts.unshown + int((~shown).sum())
+        counts.positives += int((clicked & shown).sum())
+        counts.unshown_clicks += int((clicked & ~shown).sum())
+        return delays, slots
 
 
 def _blank(capacity: int) -> Queue:
-    return Queue(np.zeros(capacity, np.uint64), np.zeros(capacity, np.uint64), np.zeros(capacity), np.zeros(capacity))
+    return Queue(np.zeros(capacity, np.uint64), np.zeros(capacity, np.uint64), *np.zeros((3, capacity)))
 
 
 @kernel()
@@ -191,6 +205,14 @@ def _match(
             # A click that was delivered after its impression had left is late, whatever time it bears.
             delay = max(delay, 0.0 if entry >= released else window * (1 + 1e-9) + 1e-9)
             fates[row], queue.delay[entry], delays[row] = _JOINED if delay <= window else _LATE, delay, delay
+
+
+@kernel()
+def _confirm(index: I32, queue: Queue, keys: U64, slots: F64) -> None:
+    for row in range(len(keys)):
+        entry = index[_slot(index, queue.keys, keys[row])]
+        if entry:
+            queue.slot[entry - 1] = slots[row]
 
 
 @kernel()

@@ -13,7 +13,7 @@ from clickleaf.errors import InputError
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream.coverage import coverage
-from clickleaf.stream.events import EventFormat
+from clickleaf.stream.events import NO_IMPRESSION, UNCONFIRMED, EventFormat
 from clickleaf.stream.folder import Folder
 from clickleaf.stream.guard import Fault, Guard
 from clickleaf.stream.inlet import Inlet
@@ -89,7 +89,7 @@ class Loop(msgspec.Struct):
         self._match(self.clicks.take(now), now)
         if released := self._release(now):
             self._judge(released, now, folder)
-        elif self.model.history and self.guard and not self.held and not self.guard.open_faults:
+        elif self.model.history and self.trainer.logged and not self.held and not self.watcher().open_faults:
             self.model.history.known_until = now
         self.now = now
         self._regrow(before, now, folder)
@@ -97,10 +97,14 @@ class Loop(msgspec.Struct):
 
     def _admit(self, batch: Batch, before: float) -> None:
         stale = batch.time < before - self.settings.window  # its click may have been dropped as an orphan
-        if self.now is not None and stale.any():
+        real = batch.notes["slot"] != NO_IMPRESSION
+        stale &= real & (self.now is not None)
+        if stale.any() or not real.all():
             self.late_impressions += int(stale.sum())
-            batch = batch.take(~stale)
-        accepted = self.joiner.add_impressions(batch.notes["key"], batch.notes["content"], batch.time)
+            batch = batch.take(real & ~stale)
+        accepted = self.joiner.add_impressions(
+            batch.notes["key"], batch.notes["content"], batch.time, batch.notes["slot"]
+        )
         if not accepted.all():
             batch = batch.take(accepted)
         if len(batch):
@@ -113,18 +117,19 @@ class Loop(msgspec.Struct):
             batch.history = np.where(np.isnan(events.history[0]), batch.history, events.history)
         steady, blended = self.model.score_both(batch)
         logged = events.notes.get(SERVED, blended)
-        batch.notes = {SERVED: np.where(np.isnan(logged), blended, logged), _EXPECTED: sigmoid(steady)}
+        batch.notes = {SERVED: np.where(np.isnan(logged), blended, logged), _EXPECTED: steady}
         return batch
 
     def _match(self, clicks: Batch | None, now: float) -> None:
         joiner = self.joiner
         if clicks or len(joiner.early_keys):
             orphans, early = joiner.counts.orphan_clicks, len(joiner.early_keys)
-            keys, time = (clicks.notes["key"], clicks.time) if clicks else (np.empty(0, np.uint64), np.empty(0))
-            firsts = joiner.add_clicks(keys, time, now)
+            keys = clicks.notes["key"] if clicks else np.empty(0, np.uint64)
+            time, slots = (clicks.time, clicks.notes["slot"]) if clicks else np.empty((2, 0))
+            firsts, count = joiner.add_clicks(keys, time, slots, now), int(np.isnan(slots).sum())
             self.first_clicks = np.concatenate([self.first_clicks, firsts], axis=1)[:, -_COVERAGE_CLICKS:]
             unmatched = max(joiner.counts.orphan_clicks - orphans + len(joiner.early_keys) - early, 0)
-            self.orphan_share += (unmatched - len(keys) * self.orphan_share) / (len(keys) + 30)
+            self.orphan_share += (unmatched - count * self.orphan_share) / (count + 30)
         if now - self.coverage_at > self.first_clicks.shape[1] / _COVERAGE_CLICKS * 3600:
             self.estimate_coverage(now)
 
@@ -137,7 +142,7 @@ class Loop(msgspec.Struct):
         self.coverage_at = now
 
     def _release(self, now: float) -> Batch | None:
-        delays = self.joiner.release(now)
+        delays, slots = self.joiner.release(now)
         parts, wanted = [], len(delays)
         while wanted:
             oldest = self.waiting[0]
@@ -147,7 +152,19 @@ class Loop(msgspec.Struct):
         if not parts:
             return None
         rows = Batch.concatenate(parts)
-        return replace(rows, clicks=rows.trials * ~np.isnan(delays), coverage=self.coverage)
+        rows = replace(rows, clicks=rows.trials * ~np.isnan(delays), coverage=self.coverage)
+        if self.model.slots and (slots > 0).any():
+            rows = self._in_slots(rows, slots)
+        return rows.take(slots != UNCONFIRMED) if (slots == UNCONFIRMED).any() else rows
+
+    def _in_slots(self, rows: Batch, slots: F64) -> Batch:
+        """Rows were scored before their slots, which count from 1, were known."""
+        assert self.model.slots
+        positions = self.model.slots.positions
+        shown = positions.take(np.nan_to_num(slots).astype(np.intp) - 1, mode="clip")
+        moved = self.model.with_slots(replace(rows, slot=np.where(slots > 0, shown, rows.slot)))
+        moved.notes = {name: logits + moved.offset - rows.offset for name, logits in rows.notes.items()}
+        return moved
 
     def watcher(self, sample: Batch | None = None) -> Guard:
         if self.guard is None:
@@ -163,7 +180,7 @@ class Loop(msgspec.Struct):
         if self.settings.guard:
             ailing = guard.open_faults
             fault = guard.watch(
-                released, released.notes[_EXPECTED] * released.trials * self.coverage, self.orphan_share
+                released, sigmoid(released.notes[_EXPECTED]) * released.trials * self.coverage, self.orphan_share
             )
             for healed in (healed for healed in ailing if healed.end is not None):
                 progress.note(f"{spell(now, 'UTC')}: healthy again, after: {healed.reason}")

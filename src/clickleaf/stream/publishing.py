@@ -43,6 +43,12 @@ class Shelf:
             out.write(content)
         self.system.move(draft, f"{self.root}/{name}")
 
+    def find(self, version: str) -> str:
+        listed = self.system.get_file_info(self._fs.FileSelector(self.root))
+        for name in (info.base_name for info in listed if info.base_name.endswith(f"-{version}.clickleaf")):
+            return str(name)
+        raise FileNotFoundError(version)
+
     def get(self, name: str) -> bytes:
         with self.system.open_input_stream(f"{self.root}/{name}") as stream:
             return bytes(stream.read())

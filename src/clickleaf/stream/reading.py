@@ -12,7 +12,7 @@ from clickleaf.data.numbers import read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError, suggest
 from clickleaf.metrics import logit
-from clickleaf.stream.events import REQUEST, TIME, EventFormat, default_key
+from clickleaf.stream.events import HEARTBEAT, REQUEST, TIME, EventFormat, default_key
 from clickleaf.stream.inlet import Inlet, Lane, convert_or_set_aside
 from clickleaf.stream.loop import Loop
 from clickleaf.stream.sources.base import Parcel, Source
@@ -20,6 +20,7 @@ from clickleaf.stream.trainer import SERVED
 
 LOGGED_P, READINGS = "logged_p", "history_readings"
 _MOST_DEAD_LETTER_BYTES = 100 << 20
+_FORGOTTEN_FILES = 1000  # positions in files that are gone are kept this long, in case they come back
 _NO_COLUMNS = Schema(Config(), [])
 
 
@@ -41,6 +42,11 @@ class Reader:
         disorder = self.loop.settings.disorder
         if self._partitions is None or self.caught_up:
             self._partitions, self._finished = [source.partitions() for source, _, _ in self.sides], set()
+            for (_, inlet, _), names in zip(self.sides, self._partitions, strict=True):
+                gone = len(inlet.lanes) > len(names) + _FORGOTTEN_FILES
+                inlet.lanes = (
+                    {name: lane for name, lane in inlet.lanes.items() if name in names} if gone else inlet.lanes
+                )
         self.caught_up = False
         while True:
             lanes = [
@@ -115,7 +121,7 @@ class Reader:
     def _require_columns(self, sample: Chunk | None) -> None:
         """A source that lacks a column from the start is misconfigured, not malformed."""
         schema, events = self.loop.model.schema, self.loop.events
-        if sample is None or events is None or sample.rows < 20 * sample.may_lack_columns:
+        if sample is None or events is None or sample.rows < 20 * sample.may_lack_columns or sample.find([HEARTBEAT]):
             return
         wanted = [schema.spellings(name) for name in schema.needed(labelled=False) if name != schema.config.time]
         for spellings in (events.key[:1] or (REQUEST,), events.time, *wanted):
@@ -127,7 +133,7 @@ class Reader:
     def _clicks(self, chunk: Chunk) -> Batch:
         assert self.loop.events
         batch = _NO_COLUMNS.blank_batch(self.loop.events.times(chunk), np.zeros(chunk.rows))
-        batch.notes = {"key": self.loop.events.keys(chunk)}
+        batch.notes = {"key": self.loop.events.keys(chunk), "slot": self.loop.events.slots(chunk)}
         return batch
 
     def _impressions(self, chunk: Chunk) -> Batch:
@@ -136,7 +142,12 @@ class Reader:
         batch = model.schema.batch(chunk, labelled=False, time=events.times(chunk))
         p = chunk.find([LOGGED_P])
         served = np.full(chunk.rows, np.nan) if p is None else logit(read_numbers(p))
-        batch.notes = {"key": events.keys(chunk), "content": _digest(batch, model.schema), SERVED: served}
+        batch.notes = {
+            "key": events.keys(chunk),
+            "content": _digest(batch, model.schema),
+            SERVED: served,
+            "slot": events.slots(chunk),
+        }
         if model.history:
             batch.history = _logged_readings(chunk, 1 + model.history.width)
         return batch

@@ -1,6 +1,5 @@
 """Growing new trees from the joined log, in another process, and trying them before they take over."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -16,6 +15,7 @@ from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.metrics import losses, observed
 from clickleaf.model.click_model import ClickModel
+from clickleaf.parallel import die_with_parent
 from clickleaf.stream.folder import Folder
 from clickleaf.stream.guard import Guard
 from clickleaf.stream.trainer import Kept, Trainer
@@ -23,7 +23,6 @@ from clickleaf.stream.trainer import Kept, Trainer
 TRIAL_SHARE = 1 / 12
 """Of the regrowth period: how long new trees have to grow, and the rows that they are tried on."""
 _LEAST_ROWS = 2000
-_PR_SET_PDEATHSIG = 1
 
 
 class Regrowth(msgspec.Struct, dict=True):
@@ -102,8 +101,7 @@ def _loss(model: ClickModel, batch: Batch) -> float:
 def _grow(path: str, job_name: str) -> None:
     from clickleaf.model.fitting import Fitting
 
-    if sys.platform == "linux":  # a stream that is killed must leave nothing writing in its folder
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)
     folder = Folder(path)

@@ -21,6 +21,11 @@ def status_of(loop: Loop, read_until: float | None) -> dict[str, Any]:
     problem = None
     if loop.clicks.buffered and not any(lane.recent for lane in loop.impressions.lanes.values()):
         problem = "Clicks arrive, but no impression does, so nothing can be learned."
+    if loop.joiner.counts.unshown_clicks and not loop.joiner.counts.impressions:
+        problem = (
+            "Clicks arrive, but no ranking was confirmed as shown, so nothing is learned. "
+            'Post each shown list to /v1/impression, or rank with "shown": true.'
+        )
     return msgspec.structs.asdict(loop.joiner.counts) | {
         "waiting": loop.joiner.waiting,
         "click_coverage": loop.coverage,

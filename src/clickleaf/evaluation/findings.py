@@ -1,0 +1,51 @@
+"""What a study finds: a table, how to draw it, and what to do about it."""
+
+import html
+from typing import Any, Literal
+
+import msgspec
+
+from clickleaf.display import html_table
+
+
+class Plot(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`x`, `y` and `series` name the table's columns. Rows without an `x` or `y` are left out."""
+
+    x: str
+    y: str
+    scale: Literal["names", "linear", "log", "time"] = "names"
+    series: str | None = None
+    diagonal: bool = False
+
+
+class Finding(msgspec.Struct, omit_defaults=True):
+    name: str
+    question: str
+    rows: list[dict[str, Any]]
+    conclusion: str
+    plots: list[Plot] = []
+    recommended: dict[str, Any] = {}
+    """Training options."""
+
+    @property
+    def header(self) -> list[str]:
+        return [
+            name for name in dict.fromkeys(name for row in self.rows for name in row) if name not in ("low", "high")
+        ]
+
+    def table(self) -> list[list[Any]]:
+        """The difference is shown with its interval."""
+        spelled = (
+            row | {"change_%": f"{row['change_%']:+.2f} ({row['low']:+.2f} to {row['high']:+.2f})"}
+            if row.get("low")
+            else row
+            for row in self.rows
+        )
+        return [[row.get(name) for name in self.header] for row in spelled]
+
+    def _repr_html_(self) -> str:
+        from clickleaf.evaluation.charts import svg
+
+        charts = "".join(svg(self.rows, plot) for plot in self.plots if self.rows)
+        table = html_table(self.header, self.table()) if self.rows else ""
+        return f"<h2>{html.escape(self.question)}</h2>{charts}{table}<p>{html.escape(self.conclusion)}</p>"

@@ -1,0 +1,77 @@
+"""He et al.'s questions, asked of the user's own log."""
+
+from collections.abc import Callable
+from typing import Any
+
+from clickleaf import progress
+from clickleaf.config import Config, configure
+from clickleaf.data.log import Data, Log
+from clickleaf.data.times import Moment
+from clickleaf.errors import InputError, suggest
+from clickleaf.evaluation.findings import Finding
+from clickleaf.evaluation.studies import data_studies, feature_studies, model_studies
+from clickleaf.evaluation.studies.lab import CannotRunError, Lab
+from clickleaf.files import PathLike, check_output
+
+STUDIES: dict[str, Callable[[Lab], Finding]] = {
+    "hybrid": model_studies.hybrid,
+    "freshness": data_studies.freshness,
+    "schedules": model_studies.schedules,
+    "learners": model_studies.learners,
+    "trees": model_studies.trees,
+    "importance": feature_studies.importance,
+    "feature-groups": feature_studies.feature_groups,
+    "sampling": data_studies.sampling,
+}
+
+
+def _lab(
+    data: Data,
+    config: Config | PathLike | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    **options: Any,
+) -> Lab:
+    return Lab(Log(data, configure(config, **options), since, until))
+
+
+def study(name: str, data: Data, **options: Any) -> Finding:
+    """Run one study, with `train`'s options. For `window`, the data is a pair: impressions and clicks."""
+    if name == "window":
+        if not isinstance(data, list | tuple) or len(data) != 2:
+            raise InputError("The window study takes two logs: impressions, then clicks.")
+        return data_studies.window(data[0], data[1], options.get("time"))
+    if name not in STUDIES:
+        raise InputError(f"Unknown study {name!r}. {suggest(name, [*STUDIES, 'window'])}")
+    return STUDIES[name](_lab(data, **options))
+
+
+def report(
+    data: Data, out: PathLike, events: tuple[Data, Data] | None = None, **options: Any
+) -> tuple[list[Finding], Config]:
+    """Run every study that applies, and write one HTML file. Returns the findings and the config that follows."""
+    from clickleaf.evaluation.charts import write_page
+
+    check_output(out)
+    lab = _lab(data, **options)
+    check_output(out, lab.log.files)
+    findings: list[Finding] = []
+    for name, run in STUDIES.items():
+        progress.note(f"Study {len(findings) + 1} of {len(STUDIES)}: {name}")
+        try:
+            findings.append(run(lab))
+        except CannotRunError as error:
+            findings.append(Finding(name, f"The {name} study did not run", [], str(error)))
+    if events:
+        findings.append(data_studies.window(*events, lab.config.time))
+    settings = {name: value for finding in findings for name, value in finding.recommended.items()}
+    if settings.get("recipe") == "online" or not lab.config.time:
+        settings.pop("top_features" if settings.get("recipe") == "online" else "label_delay", None)
+    config = configure(lab.config, **settings)
+    introduction = (
+        f"Models learn from {len(lab.train):,} rows and are scored on the {'latest' if lab.config.time else 'last'} "
+        f"{len(lab.test):,}. NE is log loss over that of a constant guess, so lower is better. A change is that of NE "
+        "against the table's reference on the same rows, with its 95% interval."
+    )
+    write_page(out, f"Studies of {lab.log.name.rpartition('/')[2]}", introduction, findings, config.to_toml())
+    return findings, config

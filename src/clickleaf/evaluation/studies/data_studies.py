@@ -1,0 +1,120 @@
+"""Which data: how fresh, how much of it, and how long to wait for its clicks."""
+
+from typing import Any
+
+import numpy as np
+
+from clickleaf import metrics
+from clickleaf.arrays import F64
+from clickleaf.config import seconds
+from clickleaf.data.batch import Batch
+from clickleaf.data.log import Data
+from clickleaf.data.sampling import keep_negatives, keep_rows
+from clickleaf.data.times import to_local
+from clickleaf.errors import InputError
+from clickleaf.evaluation.findings import Finding, Plot
+from clickleaf.evaluation.studies.lab import CannotRunError, Lab, simplest_as_good
+from clickleaf.model.replay import replay
+from clickleaf.model.sample import Part
+from clickleaf.stream.join_files import Joined
+
+_DAYS = 7
+_UNIFORM_RATES, _NEGATIVE_RATES = (0.001, 0.01, 0.1, 0.5), (0.001, 0.01, 0.025, 0.1, 0.5)
+_ENOUGH_COVERAGE = 0.9
+
+
+def freshness(lab: Lab) -> Finding:
+    if not lab.config.time:
+        raise CannotRunError("It needs a time column. Name one with --time.")
+    day = to_local(lab.rows.time, lab.config.timezone) // 86_400
+    found, sizes = np.unique(day, return_counts=True)
+    whole = found[sizes > np.median(sizes) / 2]
+    if len(whole) < _DAYS:
+        raise CannotRunError(f"It needs {_DAYS} whole days, and the log has {len(whole)}.")
+    days = [lab.rows.take(day == number) for number in whole[-_DAYS:]]
+    delay = lab.config.label_delay or "10m"
+    try:
+        models = [lab.fit(rows) for rows in days[:-1]]
+        live = lab.fit(days[0], label_delay=delay)
+    except InputError as error:
+        raise CannotRunError(f"One day is too little to train on: {error}") from None
+    stale = [models[0].score(models[0].read(rows)) for rows in days[1:]]
+    daily = [model.score(model.read(rows)) for model, rows in zip(models, days[1:], strict=True)]
+    rows = [
+        {"model": f"{age} days old", "age": age} | lab.compare(old if age > 1 else new, new, batch)
+        for age, (old, new, batch) in enumerate(zip(stale, daily, days[1:], strict=True), 1)
+    ]
+    week, retrained = Batch.concatenate(days[1:]), np.concatenate(daily)
+    online = np.concatenate([logits for _, logits in replay(live, days[1:], seconds(delay))])
+    policies = {"retrained weekly": np.concatenate(stale), "retrained daily": retrained, "learning online": online}
+    rows += [{"model": name} | lab.compare(logits, retrained, week) for name, logits in policies.items()]
+    weekly, _, learning = (row["verdict"] for row in rows[-3:])
+    advice = "Retrain daily." if weekly == "worse" else "Retraining weekly is enough."
+    if learning == "better":
+        advice = f"Keep the model fresh: train with --label-delay {delay}, and run `clickleaf stream`."
+    conclusion = f"Each model trains on one day, and the reference is always that of the day before. {advice}"
+    recommended = {"label_delay": delay} if learning == "better" else {}
+    return Finding(
+        "freshness", "How fast does a model go stale?", rows, conclusion, [Plot("model", "change_%")], recommended
+    )
+
+
+def sampling(lab: Lab) -> Finding:
+    (batch, frame), full = lab.parts[0], lab.tree_logits(lab.forest)
+    assert frame is not None
+    tables: dict[str, list[dict[str, Any]]] = {"rows": [], "negatives": []}
+    for kept, thin, rates in (("rows", keep_rows, _UNIFORM_RATES), ("negatives", keep_negatives, _NEGATIVE_RATES)):
+        for rate in rates:
+            sample = thin(batch, rate, lab.config.seed)
+            if sample.rarer_outcomes() >= 10:
+                logits = lab.regrown(train=Part(sample, frame[:, np.searchsorted(batch.serial, sample.serial)]))
+                raw = _calibration(logits - np.log(rate if kept == "negatives" else 1), lab.test)
+                tables[kept].append(
+                    {"kept": kept, "rate": rate} | lab.compare(logits, full) | {"uncorrected_calibration": raw}
+                )
+        tables[kept].append({"kept": kept, "rate": 1.0} | lab.compare(full, full))
+    rate = simplest_as_good(tables["negatives"])["rate"]
+    advice = f"--keep-negatives {rate:g} costs nothing clear." if rate < 1 else "Keep every row."
+    conclusion = f"Trees grow on the sample, and click rates are counted before it is drawn. {advice}"
+    rows, recommended = [*tables["rows"], *tables["negatives"]], {"keep_negatives": rate} if rate < 1 else {}
+    return Finding(
+        "sampling", "How much data can be left out?", rows, conclusion, [Plot("rate", "ne", "log", "kept")], recommended
+    )
+
+
+def _calibration(logits: F64, rows: Batch) -> float | None:
+    clicks, trials = rows.true_counts()
+    return float(metrics.sigmoid(logits) @ trials / clicks.sum()) if clicks.any() else None
+
+
+def window(impressions: Data, clicks: Data, time: str | None) -> Finding:
+    joined = Joined(impressions, clicks, "10m", time=time or "time")
+    times, delays = np.sort(joined.shown.times), joined.first_delays
+    row_bytes = 8 * (len(joined.columns()) + 10)
+    rows: list[dict[str, Any]] = []
+    for spelled, covered in joined.coverage_by_window().items():
+        length = seconds(spelled)
+        most = int((np.arange(1, len(times) + 1) - np.searchsorted(times, times - length)).max())
+        caught = delays[delays <= length]
+        margin = 1.96 * float(np.sqrt(covered * (1 - covered) / max(len(delays), 1)))
+        rows.append(
+            {"window": spelled, "seconds": length, "coverage": covered, "coverage_±": margin}
+            | {
+                "median_delay_s": float(np.median(caught)) if len(caught) else None,
+                "most_waiting": most,
+                "memory_mb": most * row_bytes / 2**20,
+            }
+        )
+    best = next((row for row in rows if row["coverage"] >= _ENOUGH_COVERAGE), rows[-1])
+    conclusion = (
+        f"Use --window {best['window']}: it catches {best['coverage']:.0%} of clicks, and the rest are corrected for."
+    )
+    plots = [Plot("seconds", "coverage", "log"), Plot("seconds", "memory_mb", "log")]
+    return Finding(
+        "window",
+        "How long should an impression wait for its click?",
+        rows,
+        conclusion,
+        plots,
+        {"label_delay": best["window"]},
+    )

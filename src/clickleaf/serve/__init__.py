@@ -1,0 +1,1 @@
+"""The HTTP service: scoring, ranking, logging events and swapping models."""

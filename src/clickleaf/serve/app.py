@@ -1,0 +1,185 @@
+"""HTTP: routes, limits and who may call."""
+
+import asyncio
+import base64
+import hmac
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import prometheus_client
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from clickleaf.errors import InputError
+from clickleaf.model.description import describe_columns
+from clickleaf.parallel import die_with_parent
+from clickleaf.serve import instruments, messages, openapi
+from clickleaf.serve.settings import FOLDER_VARIABLE, is_loopback, token
+from clickleaf.serve.worker import NotLoggingError, Worker
+
+Handler = Callable[[Request], Awaitable[Response]]
+_LONGEST_QUEUE_SECONDS = 1.0
+_PAGE_POLICY = "default-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'"
+log = logging.getLogger("clickleaf")
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, reason: str, **headers: str) -> None:
+        self.response = _json(messages.Problem(reason), status, headers)
+
+
+def _json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    spelled = {name.replace("_", "-"): text for name, text in (headers or {}).items()}
+    return Response(msgspec.json.encode(value), status, spelled, "application/json")
+
+
+class Service:
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self._token = worker, token().encode()
+        self._turned_at = time.monotonic()
+        self._metrics = instruments.registry(worker.board)
+
+    @asynccontextmanager
+    async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        async def note_turns() -> None:
+            while True:
+                self._turned_at = time.monotonic()
+                await asyncio.sleep(0.05)
+
+        watching = asyncio.create_task(note_turns())
+        yield
+        watching.cancel()
+
+    def routes(self) -> list[Route]:
+        worker, page = self.worker, files("clickleaf.serve").joinpath("page.html").read_text()
+        pages: dict[str, Callable[[], Response]] = {
+            "/": lambda: HTMLResponse(page, headers={"content-security-policy": _PAGE_POLICY}),
+            "/v1/model": lambda: _json(self._model()),
+            "/v1/status": lambda: _json(self._model() | {"history": worker.board().history}),
+            "/metrics": lambda: Response(prometheus_client.generate_latest(self._metrics), media_type="text/plain"),
+            "/openapi.json": lambda: _json(openapi.document()),
+            "/health/live": lambda: _json({"live": True}),
+            "/health/ready": lambda: _json({"ready": True}),  # a worker takes no connection before it is warm
+        }
+        routes = [Route(path, self._guarded(path, _getting(make))) for path, make in pages.items()]
+        for name, (kind, _) in openapi.POSTS.items():
+            routes.append(
+                Route(
+                    f"/v1/{name}",
+                    self._guarded(f"/v1/{name}", self._posting(kind, getattr(worker, name))),
+                    methods=["POST"],
+                )
+            )
+        if worker.settings.demo:
+            routes.append(Route("/demo/clicks", self._guarded("/demo/clicks", self._toggle_clicks), methods=["POST"]))
+        return routes
+
+    def _model(self) -> dict[str, Any]:
+        ranker, board, settings = self.worker.ranker, self.worker.board(), self.worker.settings
+        return {
+            "model": ranker.version,
+            "age_seconds": time.time() - board.loaded_at,
+            "rows": ranker.model.rows,
+            "columns": describe_columns(ranker.model.schema),
+            "required": [name for name in ranker.model.schema.needed(False) if name != ranker.model.config.time],
+            "pinned": bool(settings.pin),
+            "refused": board.refused,
+            "stream": board.stream,
+            "demo": {"broken": (self.worker.folder / "broken").exists()} if settings.demo else None,
+        }
+
+    async def _toggle_clicks(self, request: Request) -> Response:
+        flag = self.worker.folder / "broken"
+        flag.unlink() if flag.exists() else flag.touch()
+        return Response(status_code=202)
+
+    def _guarded(self, path: str, handle: Handler) -> Handler:
+        async def guarded(request: Request) -> Response:
+            started = time.perf_counter()
+            try:
+                if not path.startswith("/health"):
+                    self._admit(request, path)
+                response = await handle(request)
+            except RefusalError as refusal:
+                response = refusal.response
+            except (InputError, NotLoggingError) as error:
+                response = _json(messages.Problem(str(error)), 422 if isinstance(error, InputError) else 409)
+            except OSError as error:
+                log.error("events not stored", extra={"fields": {"error": str(error)}})
+                response = _json(messages.Problem("The event could not be stored. Try again."), 503)
+            instruments.LATENCY.labels(path, response.status_code).observe(time.perf_counter() - started)
+            return response
+
+        return guarded
+
+    def _admit(self, request: Request, path: str) -> None:
+        headers = request.headers
+        if self._token:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            offered = given.encode()
+            if scheme.lower() == "basic":  # so that a browser can open the status page
+                with suppress(ValueError):
+                    offered = base64.b64decode(offered).partition(b":")[2]
+            if not hmac.compare_digest(offered, self._token):
+                raise RefusalError(401, "Send the token, as `Authorization: Bearer TOKEN`.", www_authenticate="Basic")
+        elif not is_loopback((host := headers.get("host", "localhost")).rpartition(":")[0] or host):
+            raise RefusalError(403, "Without a token, this server answers to localhost only.")  # against DNS rebinding
+        if request.method == "POST":
+            own_page = path == "/demo/clicks" and headers.get("origin") == f"http://{headers.get('host')}"
+            if "origin" in headers and not own_page:
+                raise RefusalError(403, "A web page may not post here.")
+            if time.monotonic() - self._turned_at > _LONGEST_QUEUE_SECONDS:
+                raise RefusalError(503, "The server is overloaded.", retry_after="1")
+
+    def _posting(self, kind: type, answer: Callable[[Any], Awaitable[Any]]) -> Handler:
+        decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind)
+
+        async def post(request: Request) -> Response:
+            if not request.headers.get("content-type", "").lower().startswith("application/json"):
+                raise RefusalError(415, "Send `Content-Type: application/json`.")
+            try:
+                message = decoder.decode(await _body(request))
+            except RecursionError:
+                raise RefusalError(422, "The body is nested too deeply.") from None
+            except (msgspec.DecodeError, UnicodeError, ClientDisconnect) as error:
+                raise RefusalError(422, str(error).replace("$.", "")) from None
+            reply = await answer(message)
+            return Response(status_code=202) if reply is None else _json(reply)
+
+        return post
+
+
+def _getting(make: Callable[[], Response]) -> Handler:
+    async def get(request: Request) -> Response:
+        return make()
+
+    return get
+
+
+async def _body(request: Request) -> bytes:
+    parts, size = [], 0
+    announced = int(request.headers.get("content-length") or 0)
+    async for part in request.stream():
+        parts.append(part)
+        size += len(part)
+        if max(size, announced) > messages.MAX_BODY_BYTES:
+            raise RefusalError(413, f"The body is over {messages.MAX_BODY_BYTES >> 20} MB, which is the limit.")
+    return b"".join(parts)
+
+
+def create() -> Starlette:
+    instruments.log_as_json()
+    worker = Worker(Path(os.environ[FOLDER_VARIABLE]))
+    if worker.settings.workers > 1:
+        die_with_parent()
+    service = Service(worker)
+    return Starlette(routes=service.routes(), lifespan=service.lifespan)

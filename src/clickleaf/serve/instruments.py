@@ -1,0 +1,54 @@
+"""The server's Prometheus metrics and its log format. Labels hold only our own words, never a caller's."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Histogram, Summary, multiprocess
+from prometheus_client.core import GaugeMetricFamily
+
+from clickleaf.serve.settings import Board
+from clickleaf.stream.status import StatusCollector
+
+_BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1)
+LATENCY = Histogram("clickleaf_request_seconds", "Time to answer", ["route", "status"], buckets=_BUCKETS, registry=None)
+SHADOW_DIFFERENCE = Summary("clickleaf_shadow_difference", "Mean absolute difference of the shadow's p", registry=None)
+SHADOW_FAILURES = Counter("clickleaf_shadow_failures", "Requests that the shadow could not score", registry=None)
+
+
+class _ModelCollector:
+    def __init__(self, board: Callable[[], Board]) -> None:
+        self.board = board
+
+    def collect(self) -> Iterator[Any]:
+        board = self.board()
+        yield GaugeMetricFamily(
+            "clickleaf_model_age_seconds", "Since the model was swapped in", time.time() - board.loaded_at
+        )
+        yield GaugeMetricFamily("clickleaf_model_refused", "1 if the newest model was refused", bool(board.refused))
+
+
+def registry(board: Callable[[], Board]) -> CollectorRegistry:
+    """The sum over all workers."""
+    collected = CollectorRegistry()
+    multiprocess.MultiProcessCollector(collected)  # type: ignore[no-untyped-call]
+    collected.register(_ModelCollector(board))
+    collected.register(StatusCollector(lambda: board().stream))
+    return collected
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": record.created, "level": record.levelname.lower(), "message": record.getMessage()}
+        trace = {"trace": self.formatException(record.exc_info)} if record.exc_info else {}
+        return msgspec.json.encode(line | getattr(record, "fields", {}) | trace).decode()
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("clickleaf").setLevel(logging.INFO)

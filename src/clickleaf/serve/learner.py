@@ -1,0 +1,37 @@
+"""The child process of `serve --learn`: the stream engine, on the files that the workers write."""
+
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+
+from clickleaf.errors import InputError
+from clickleaf.parallel import die_with_parent
+from clickleaf.serve.instruments import log_as_json
+from clickleaf.serve.settings import Settings
+from clickleaf.stream.engine import Stream
+from clickleaf.stream.events import ITEM, REQUEST
+
+
+def main(folder: Path) -> None:
+    die_with_parent()
+    log_as_json()
+    os.nice(5)
+    settings = msgspec.json.decode((folder / "settings").read_bytes(), type=Settings)
+    impressions, clicks = settings.sinks()
+    assert settings.state and impressions and clicks
+    stream = Stream(settings.model, impressions, clicks, settings.state, window=settings.window, key=(REQUEST, ITEM))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stream.stopping.set())
+    try:
+        stream.run()
+    except (InputError, OSError) as error:
+        logging.getLogger("clickleaf").error("the learner stopped", extra={"fields": {"error": str(error)}})
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

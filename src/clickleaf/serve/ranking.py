@@ -1,0 +1,148 @@
+"""Scoring and ordering candidates with one version of a model."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from clickleaf.arrays import F64, I64, Array
+from clickleaf.data.batch import Batch
+from clickleaf.errors import InputError
+from clickleaf.metrics import sigmoid
+from clickleaf.model.click_model import ClickModel
+from clickleaf.model.pairing import paired
+from clickleaf.serve.catalog import BID, Catalog
+from clickleaf.serve.messages import Item, Rank, Row
+from clickleaf.serve.rows import batch_of
+from clickleaf.serve.towers import Towers
+from clickleaf.stream.events import ITEM
+
+_DRAWS = 200
+_DEFAULT_TOP = 10  # of a whole catalog
+
+
+@dataclass(frozen=True)
+class Ranked:
+    items: list[Item]
+    batch: Batch
+    order: I64
+    """The returned items' rows of `batch`."""
+    propensities: F64
+    """For each returned item, the chance that it would get its slot."""
+    features: Callable[[int], Row]
+
+
+class Ranker:
+    def __init__(
+        self,
+        model: ClickModel,
+        version: str,
+        catalog: Catalog | None = None,
+        shortlist: int = 1500,
+        towers: Towers | None = None,
+    ) -> None:
+        self.model, self.version, self.catalog, self.shortlist = model, version, catalog, shortlist
+        self.random, self.towers = np.random.default_rng(), towers
+        if catalog:
+            self._items, self._item_columns = catalog.batch(model.schema), catalog.columns_of(model.schema)
+            if not towers and len(self._items) > shortlist:
+                self.towers = Towers(model, self._items, self._item_columns)
+
+    def with_time(self, row: Row) -> Row:
+        """A row that gives no time is scored as of now."""
+        name, history = self.model.config.time, self.model.history
+        if not name or name in row:
+            return row
+        return {**row, name: max(time.time(), (history and history.known_until) or 0) if history else time.time()}
+
+    def predict(self, rows: list[Row]) -> F64:
+        if not rows:
+            return np.empty(0)
+        return sigmoid(self.model.score(self.model.read(batch_of(self.model.schema, rows, self.with_time({}), "rows"))))
+
+    def rank(self, request: Rank, explore: bool) -> Ranked | None:
+        """None if there is no candidate."""
+        context = self.with_time(request.context)
+        if request.candidates == []:
+            return None
+        batch, bids, identify, features = (
+            self._from_catalog(request, context) if self.catalog else self._inline(request, context)
+        )
+        if not len(bids):
+            return None
+        batch = self.model.read(batch)
+        logits = self.model.score(batch)
+        p = sigmoid(logits)
+        top = min(request.top or (len(p) if request.candidates else _DEFAULT_TOP), len(p))
+        if explore:
+            order, propensities = self._thompson(batch, logits, bids, top)
+        else:
+            order, propensities = np.argsort(-bids * p, kind="stable")[:top], np.ones(top)
+        items = list(map(Item, identify(order), p[order].tolist(), (bids * p)[order].tolist()))
+        return Ranked(items, batch, order, propensities, lambda row: {**context, **features(row)})
+
+    def _thompson(self, batch: Batch, logits: F64, bids: F64, top: int) -> tuple[I64, F64]:
+        """Doubt that all candidates share cannot change their order, so it is left out of the draws."""
+        variance = self.model.spread(batch, steady=True) ** 2
+        noise = self.random.standard_normal((_DRAWS, len(logits)), np.float32) * np.sqrt(variance - variance.min())
+        orders = np.argsort(-bids * sigmoid(logits + noise), axis=1)[:, :top]
+        return orders[0], (orders == orders[0]).mean(axis=0)
+
+    def _inline(
+        self, request: Rank, context: Row
+    ) -> tuple[Batch, F64, Callable[[I64], list[Any]], Callable[[int], Row]]:
+        rows: list[Any] = request.candidates or []
+        if request.filter or not rows or set(map(type, rows)) != {dict}:
+            raise InputError("candidates: each must be an object with its features, since the server has no --catalog.")
+        ids = _ids(rows)
+        batch = batch_of(self.model.schema, rows, context, "candidates")
+        return batch, _bids(rows, np.ones(len(rows))), lambda order: [ids[n] for n in order.tolist()], rows.__getitem__
+
+    def _from_catalog(
+        self, request: Rank, context: Row
+    ) -> tuple[Batch, F64, Callable[[I64], list[Any]], Callable[[int], Row]]:
+        catalog, schema = self.catalog, self.model.schema
+        assert catalog
+        places, bids = np.arange(len(catalog.bids)), catalog.bids
+        if request.candidates:
+            rows = [row if isinstance(row, dict) else {ITEM: row} for row in request.candidates]
+            if any(row.keys() - {ITEM, BID} for row in rows):
+                return self._inline(request, context)
+            places = catalog.places(_ids(rows))
+            bids = _bids(rows, catalog.bids[places])
+        if request.filter:
+            allowed = catalog.eligible(request.filter)[places]
+            places, bids = places[allowed], bids[allowed]
+        shared = batch_of(schema, [dict.fromkeys(self._item_columns)], context, "context")
+        count = max(self.shortlist, request.top or 0)
+        if self.towers and len(places) > count:
+            kept = self.towers.shortlist(shared, places if request.candidates or request.filter else None, bids, count)
+            places, bids = places[kept], bids[kept]
+        batch = paired(schema, shared, self._items.take(places), self._item_columns)
+        return (
+            batch,
+            bids,
+            lambda order: [catalog.ids[n].as_py() for n in places[order]],
+            lambda row: catalog.row(places[row]),
+        )
+
+
+def _ids(rows: list[Row]) -> list[Any]:
+    ids = [row.get(ITEM) for row in rows]
+    if not set(map(type, ids)) <= {str, int}:
+        at = next(n for n, value in enumerate(ids) if type(value) not in (str, int))
+        raise InputError(f"candidates[{at}] needs an {ITEM!r}, as text or a whole number.")
+    if len(set(map(str, ids))) < len(ids):
+        raise InputError(f"candidates: two have the same {ITEM!r}, so their clicks could not be told apart.")
+    return ids
+
+
+def _bids(rows: list[Row], defaults: F64) -> F64:
+    given = [row.get(BID) for row in rows]
+    bad: Array = np.array([type(bid) not in (int, float, type(None)) or not 0 <= (bid or 0) < 1e15 for bid in given])
+    if bad.any():
+        raise InputError(f"candidates[{bad.argmax()}]: {BID!r} must be a number from 0 to 1e15.")
+    bids = np.array(given, np.float64)
+    return np.where(np.isnan(bids), defaults, bids)

@@ -1,0 +1,59 @@
+"""A request's rows as a batch. A null is a missing value, but an absent feature is an error."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Chunk, fold, plain_columns
+from clickleaf.data.readers.frames import to_arrow
+from clickleaf.data.records import plain_batch
+from clickleaf.data.schema import Schema
+from clickleaf.errors import InputError, suggest
+
+_DEEPEST = 4
+_ABSENT = object()
+
+
+def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[str, Any], what: str) -> Batch:
+    """A row's own value stands before the one in `shared`."""
+    if batch := plain_batch(schema, rows, shared):
+        return batch
+    features = [features_of(schema, {**shared, **row}, f"{what}[{n}]") for n, row in enumerate(rows)]
+    try:
+        columns = plain_columns({name: to_arrow([row[name] for row in features]) for name in features[0]})
+        return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
+    except (UnicodeError, NotImplementedError) as error:
+        raise InputError(f"{what}: {error}") from None
+
+
+def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The model's columns, under their own names."""
+    config = schema.config
+    names = [
+        *(column.name for column in schema.columns if not column.clock),
+        *filter(None, (config.time, config.position)),
+    ]
+    found = {name: row.get(name, _ABSENT) for name in names}
+    spelled = _flat(row, where) if _ABSENT in found.values() else {}
+    for name, value in found.items():
+        if value is _ABSENT:
+            value = next((spelled[key] for key in map(fold, schema.spellings(name)) if key in spelled), _ABSENT)
+        if value is _ABSENT and name not in config.optional and name != config.position:
+            hint = suggest(name, [key for key in row if key not in found]).replace("Did you mean", "Is it misspelt as")
+            raise InputError(f"{where} lacks {name!r}. Send null for a missing value. {hint}")
+        if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, list | dict) for v in value)):
+            raise InputError(f"{where}: {name!r} is nested. Send a plain value, or a list of them.")
+        found[name] = None if value is _ABSENT else value
+    return found
+
+
+def _flat(row: Mapping[str, Any], where: str, depth: int = 0) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in row.items():
+        if not isinstance(value, dict):
+            flat[fold(name)] = value
+        elif depth == _DEEPEST:
+            raise InputError(f"{where}: {name!r} is nested over {_DEEPEST} deep, which is the limit.")
+        else:
+            flat |= {f"{fold(name)}.{inner}": v for inner, v in _flat(value, where, depth + 1).items()}
+    return flat

@@ -1,0 +1,94 @@
+"""Starting and stopping a server."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from clickleaf.errors import InputError, needs_extra
+from clickleaf.serve.settings import FOLDER_VARIABLE, Settings, token
+
+_MOST_CONNECTIONS = 4096
+log = logging.getLogger("clickleaf")
+
+
+def serve(settings: Settings, alongside: Callable[[Path, threading.Event], None] | None = None) -> None:
+    """Until a signal stops it. `alongside` runs on a thread, and gets the server's folder and its stop flag."""
+    _check(settings)
+    with tempfile.TemporaryDirectory(prefix="clickleaf-") as name:
+        folder, stopping = Path(name), threading.Event()
+        (folder / "settings").write_bytes(msgspec.json.encode(settings))
+        (folder / "metrics").mkdir()
+        os.environ |= {FOLDER_VARIABLE: name, "PROMETHEUS_MULTIPROC_DIR": str(folder / "metrics")}
+        with needs_extra("serve"):  # after the environment is set: prometheus-client reads it on import
+            import uvicorn
+
+            from clickleaf.serve import app, instruments, supervisor
+
+        instruments.log_as_json()
+        tender = supervisor.Supervisor(settings, folder)
+
+        def tend() -> None:
+            while not stopping.wait(0.1):
+                try:
+                    tender.tend()
+                except OSError as error:
+                    log.error("upkeep failed", extra={"fields": {"error": str(error)}})
+            tender.stop()
+
+        threads = [threading.Thread(target=tend)]
+        threads += [threading.Thread(target=alongside, args=(folder, stopping))] if alongside else []
+        # One worker is made here, so that bad input is an error message. Uvicorn makes several by name.
+        application = app.create() if settings.workers == 1 else "clickleaf.serve.app:create"
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once it has drained
+        for thread in threads:
+            thread.start()
+        log.info("serving", extra={"fields": {"url": f"http://{settings.host}:{settings.port}/"}})
+        try:
+            uvicorn.run(
+                application,
+                factory=settings.workers > 1,
+                host=settings.host,
+                port=settings.port,
+                workers=settings.workers,
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                limit_concurrency=_MOST_CONNECTIONS,
+                timeout_worker_healthcheck=120,  # a first start compiles
+            )
+        finally:
+            stopping.set()
+            for thread in threads:
+                thread.join()
+
+
+def _check(settings: Settings) -> None:
+    if not settings.private and not token():
+        raise InputError(
+            f"Listening on {settings.host} needs a token in CLICKLEAF_TOKEN: whoever posts clicks steers the model."
+        )
+    if bool(settings.impressions) != bool(settings.clicks):
+        raise InputError("Give both --impressions and --clicks.")
+    if settings.state and (settings.impressions or settings.follow):
+        raise InputError("--learn keeps its own events and model, so it cannot go with --impressions or --follow.")
+    if settings.catalog and settings.workers > 1:
+        from clickleaf.serve.catalog import Catalog
+
+        Catalog(settings.catalog)
+    if settings.state:
+        from clickleaf.stream import settings as stream
+        from clickleaf.stream.commands import learning_model
+        from clickleaf.stream.folder import Folder
+
+        with Folder(settings.state) as folder:
+            if not folder.checkpoint.exists():
+                stream.Settings.of(learning_model(settings.model), window=settings.window)
+        for events in filter(None, settings.sinks()):
+            Path(events).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,59 @@
+"""The cascade's cheap first stage: a context vector against item vectors computed ahead.
+
+The vectors come from a factorization machine that is taught to imitate the model, so any model can have them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from clickleaf.arrays import F32, F64, I64
+from clickleaf.config import Config
+from clickleaf.data.batch import Batch
+from clickleaf.features.inputs import Inputs
+from clickleaf.learners.fm import Fm
+from clickleaf.metrics import sigmoid
+from clickleaf.model.click_model import ClickModel
+from clickleaf.model.head import Encoder
+from clickleaf.model.pairing import paired
+from clickleaf.model.tuning import blueprint_for
+
+_LESSONS, _PASSES, _REFERENCES = 200_000, 3, 3
+_TRIALS_PER_LESSON = 3.0  # expected clicks a lesson: the model's p is exact, so it can bear more weight than a label
+
+
+class Towers:
+    def __init__(self, model: ClickModel, items: Batch, item_columns: list[str]) -> None:
+        assert model.probe is not None
+        schema, random = model.schema, np.random.default_rng(0)
+        contexts = replace(model.probe, slot=np.full(len(model.probe), np.nan))
+
+        def logits(context_rows: I64, item_rows: I64) -> tuple[Batch, F64]:
+            rows = paired(schema, contexts.take(context_rows), items.take(item_rows), item_columns)
+            return rows, model.score(model.read(rows))
+
+        everything = np.arange(len(items))
+        references = random.integers(0, len(contexts), (_REFERENCES, 1))
+        alone = np.mean([logits(reference, everything)[1] for reference in references], axis=0)
+        chosen = random.integers(0, len(items), _LESSONS)
+        rows, targets = logits(random.integers(0, len(contexts), _LESSONS), chosen)
+        trials = np.full(_LESSONS, _TRIALS_PER_LESSON / model.background)
+        self._encoder = Encoder(Inputs.plan(schema, replace(rows, clicks=np.resize([0.0, 1.0], _LESSONS)), [], 0))
+        lessons = self._encoder(
+            replace(rows, clicks=sigmoid(targets) * trials, trials=trials), None, None, alone[chosen]
+        )
+        config = Config(learner="fm", factors=16, rate=0.15)
+        self._machine = Fm.create(blueprint_for(config, self._encoder, lessons, 20, on_base=False))
+        for number in range(1, _PASSES + 1):
+            self._machine.learn_pass(lessons, number)
+        self._of_items = np.array([False, *(column.name in item_columns for column in schema.columns)])
+        vectors, own = self._machine.tower(self._encoder(items, None, None, alone), self._of_items)
+        self._vectors: F32 = np.ascontiguousarray(vectors.T)
+        self._own = own.astype(np.float32)
+
+    def shortlist(self, context: Batch, places: I64 | None, bids: F64, count: int) -> I64:
+        """Where the `count` likeliest winners stand among `places`, or among all items."""
+        vector, level = self._machine.tower(self._encoder(context, None, None, np.zeros(1)), ~self._of_items)
+        logits = vector[0] @ self._vectors + self._own + np.float32(level[0])
+        scores = bids.astype(np.float32) / (1 + np.exp(-np.clip(logits if places is None else logits[places], -30, 30)))
+        return np.argpartition(scores, len(scores) - count)[-count:]

@@ -1,0 +1,147 @@
+"""What one worker process does for each request, apart from HTTP."""
+
+import logging
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from starlette.concurrency import run_in_threadpool
+
+from clickleaf.errors import InputError
+from clickleaf.model import file
+from clickleaf.model.click_model import ClickModel
+from clickleaf.serve import instruments
+from clickleaf.serve.catalog import Catalog
+from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking
+from clickleaf.serve.ranking import Ranked, Ranker
+from clickleaf.serve.rows import features_of
+from clickleaf.serve.settings import Board, Settings
+from clickleaf.serve.sinks import Sink, open_sink
+from clickleaf.stream.events import ITEM, REQUEST, SHOWN, SHOWN_AT, TIME
+from clickleaf.stream.reading import LOGGED_P, READINGS
+
+log = logging.getLogger("clickleaf")
+_TOWER_SECONDS = 600.0  # the first stage only shortlists, so it can be older than the model
+
+
+class Worker:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.settings = msgspec.json.decode((folder / "settings").read_bytes(), type=Settings)
+        self._catalog = Catalog(self.settings.catalog) if self.settings.catalog else None
+        self._impressions, self._clicks = (open_sink(where) if where else None for where in self.settings.sinks())
+        self._towers_made = 0.0
+        self.ranker = self._load(self.board().version, None)
+        self._shadow = Ranker(*file.map_in(folder / "shadow", ClickModel)) if self.settings.shadow else None
+        threading.Thread(target=self._follow_board, daemon=True).start()
+
+    def board(self) -> Board:
+        return msgspec.json.decode((self.folder / "board").read_bytes(), type=Board)
+
+    def _load(self, version: str, before: Ranker | None) -> Ranker:
+        """Warm before it takes a request."""
+        model: ClickModel = file.map_in(self.folder / version, ClickModel)[0]
+        fresh = (
+            before
+            and before.model.schema.columns == model.schema.columns
+            and time.time() < self._towers_made + _TOWER_SECONDS
+        )
+        ranker = Ranker(
+            model, version, self._catalog, self.settings.shortlist, before.towers if before and fresh else None
+        )
+        self._towers_made = self._towers_made if fresh else time.time()
+        blank = dict.fromkeys(name for name in model.schema.needed(labelled=False) if name != model.config.time)
+        for count in (1, 40):
+            ranker.rank(Rank(candidates=[blank | {ITEM: n, "warm-up": 1} for n in range(count)]), self.settings.explore)
+        if self._catalog:
+            ranker.rank(Rank(context=blank), self.settings.explore)
+        return ranker
+
+    def _follow_board(self) -> None:
+        while True:
+            time.sleep(0.1)
+            try:
+                if (version := (self.folder / "version").read_text()) != self.ranker.version:
+                    self.ranker = self._load(version, self.ranker)
+            except (InputError, OSError) as error:  # a still newer version has replaced it
+                log.info("model not loaded", extra={"fields": {"error": str(error)}})
+
+    async def predict(self, request: Predict) -> Predictions:
+        ranker = self.ranker
+        p = ranker.predict(request.rows)
+        self._compare_with_shadow(request.rows, p)
+        return Predictions(ranker.version, p.tolist())
+
+    async def rank(self, request: Rank) -> Ranking:
+        ranker, request_id = self.ranker, uuid.uuid4().hex if request.request_id is None else request.request_id
+        ranked = ranker.rank(request, self.settings.explore if request.explore is None else request.explore)
+        if ranked and (self._impressions or self._shadow):
+            rows = [ranked.features(row) for row in ranked.order.tolist()]
+            shadow = self._compare_with_shadow(rows, np.array([item.p for item in ranked.items]))
+            if self._impressions:
+                await _write(
+                    self._impressions, _impression_events(ranker, request_id, request.shown, ranked, rows, shadow)
+                )
+        return Ranking(request_id, ranker.version, ranked.items if ranked else [])
+
+    def _compare_with_shadow(self, rows: list[dict[str, Any]], p: np.ndarray) -> list[float] | None:
+        """The shadow's trouble is never the caller's."""
+        if not self._shadow or not rows:
+            return None
+        try:
+            other = self._shadow.predict(rows)
+        except InputError:
+            instruments.SHADOW_FAILURES.inc()
+            return None
+        instruments.SHADOW_DIFFERENCE.observe(float(np.abs(other - p).mean()))
+        return list(other.tolist())
+
+    async def impression(self, request: Impression) -> None:
+        now = time.time()
+        shown = enumerate(request.items, 1)
+        await self._record(
+            [{REQUEST: request.request_id, ITEM: item, TIME: now, SHOWN_AT: slot} for slot, item in shown]
+        )
+
+    async def click(self, request: Click) -> None:
+        await self._record([{REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}])
+
+    async def _record(self, events: list[dict[str, Any]]) -> None:
+        if not self._clicks:
+            raise NotLoggingError(
+                "This server keeps no events. Start it with --learn, or with --impressions and --clicks."
+            )
+        await _write(self._clicks, events)
+
+
+class NotLoggingError(Exception):
+    pass
+
+
+async def _write(sink: Sink, events: list[dict[str, Any]]) -> None:
+    if sink.blocks:
+        await run_in_threadpool(sink.write, events)
+    elif events:
+        sink.write(events)
+
+
+def _impression_events(
+    ranker: Ranker, request_id: Any, shown: bool, ranked: Ranked, rows: list[dict[str, Any]], shadow: list[float] | None
+) -> list[dict[str, Any]]:
+    """Event time is the server's clock, as it is for clicks, whatever time the features gave."""
+    now, events, schema = time.time(), [], ranker.model.schema
+    for slot, (item, row, place) in enumerate(zip(ranked.items, rows, ranked.order.tolist(), strict=True)):
+        event = features_of(schema, row, "candidates")
+        event |= {REQUEST: request_id, ITEM: item.item_id, TIME: now, schema.config.time or TIME: now}
+        event |= {SHOWN: shown, SHOWN_AT: slot + 1, LOGGED_P: item.p, "model_version": ranker.version}
+        event["propensity"] = float(ranked.propensities[slot])
+        if ranker.model.history:
+            event[READINGS] = ranked.batch.history[:, place].tolist()
+        if shadow:
+            event["shadow_p"] = shadow[slot]
+        events.append(event)
+    return events
