@@ -42,7 +42,10 @@ def policy_value(
         cells.require((values > 0) & (values <= 1), "is not a propensity, which is above 0 and at most 1.")
         return values
 
-    notes: dict[str, Any] = {item: lambda chunk: read_keys(schema.cells(chunk, item), np.uint64(0)), propensity: chances}
+    notes: dict[str, Any] = {
+        item: lambda chunk: read_keys(schema.cells(chunk, item), np.uint64(0)),
+        propensity: chances,
+    }
     log = Batch.concatenate(list(model.open(data, **reading).batches(schema, notes)))
     _, first, logged = np.unique(log.notes[item], return_index=True, return_inverse=True)
     if len(first) > MAX_ITEMS:

@@ -18,6 +18,7 @@ from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.metrics import level_shift, observed
 from clickleaf.model.head import Encoder, Head, Layer, Member
 from clickleaf.model.importance import gain_by_column
 from clickleaf.model.recipes import Recipe
@@ -30,6 +31,7 @@ _FINAL_RATE = 0.06
 _REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _SEARCHED_INPUTS = 750_000
 _MOST_FFM_FIELDS, _MOST_FFM_SET_MEMBERS = 24, 30  # its cost grows with their square
+_RUNS, _USUAL_FADING = 8, 0.1
 _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
 
 
@@ -90,6 +92,7 @@ class Ensemble:
     bits: int
     crosses: list[Cross]
     forest: Forest | None = None
+    forest_weight: float = 1.0
     style: Style | None = None
     candidates: list[_Candidate] = field(default_factory=list)
 
@@ -98,7 +101,7 @@ class Ensemble:
         return parallel.thread_count(self.schema.config.threads)
 
     def audition(self, train: Part, held: Part, variables: list[Variable]) -> tuple[Head, F64]:
-        """A head with the trial forest alone, and the members' share of the held-out rows' base logits."""
+        """A head with the trial forest alone, and what blending adds to its logits of the held-out rows."""
         config, judged = self.schema.config, can_judge(held.batch)
         grower = Grower(train.tree_rows(self.bias), config.seed, self.threads)
         asked = Encoder(Inputs.plan(self.schema, held.batch, [], 0, raw=False))(
@@ -117,18 +120,20 @@ class Ensemble:
                 trials.append((loss, style, grower.grow(style, config.trees or count)))
         _, self.style, self.forest = min(trials, key=lambda trial: trial[0])
         del grower
-        members = np.zeros(len(held.batch))
+        terms = [self.forest.route(held.frame, 0)[0]]
+        weights = np.ones(1)
         if self.recipe.members and judged:
             self.candidates = self._candidates(train, gain_by_column(variables, self.forest))
             with progress.task("Trying other learners beside the trees"):
-                terms = list(
-                    parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
-                )
-            weights = _blend(asked, np.array([self.forest.route(held.frame, 0)[0], *terms]))
-            for candidate, weight in zip(self.candidates, weights[1:], strict=True):
-                candidate.weight = weight
-            members = np.array(weights[1:]) @ terms
-        return self._head(self.forest, []), members
+                terms += parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
+            weights = _blend(asked, np.array(terms))
+        if config.time and judged:
+            weights *= _durable_share(asked, weights @ terms)
+        self.forest_weight = float(weights[0])
+        for candidate, weight in zip(self.candidates, weights[1:].tolist(), strict=True):
+            candidate.weight = weight
+        alone = Head(self.bias, self.forest) if self.recipe.from_base else self._head(self.forest, [])
+        return alone, (weights @ terms - terms[0]) * self.recipe.from_base
 
     def fit(self, whole: Part, regrow: bool) -> Head:
         """With `regrow` the forest is grown again, more slowly. A large log gains too little from that."""
@@ -152,7 +157,7 @@ class Ensemble:
     def _head(self, forest: Forest, members: list[Member]) -> Head:
         if not self.recipe.from_base:
             return Head(0.0, forest, 0.0)
-        return Head(self.bias, forest, 1 - sum(candidate.weight for candidate in self.candidates), None, members)
+        return Head(self.bias, forest, self.forest_weight, None, members)
 
     def _candidates(self, train: Part, gains: dict[str, float]) -> list[_Candidate]:
         """A network over the trees' own variables, and a model over raw values, whose errors differ the most."""
@@ -170,11 +175,28 @@ class Ensemble:
         ]
 
 
-def _blend(asked: Examples, terms: Array) -> list[float]:
+def _blend(asked: Examples, terms: Array) -> F64:
     """Weights in tenths that sum to 1, with at least a tenth for the forest, which comes first."""
     even = np.array([0.5, *[0.5 / (len(terms) - 1)] * (len(terms) - 1)])
     options = [
         np.array([10 - sum(rest), *rest]) / 10 for rest in product(range(10), repeat=len(terms) - 1) if sum(rest) < 10
     ]
     costs = [losses_of(asked.base + w @ terms, asked).sum() + _BLEND_PRIOR * np.square(w - even).sum() for w in options]
-    return [float(weight) for weight in options[int(np.argmin(costs))]]
+    return np.asarray(options[int(np.argmin(costs))])
+
+
+def _durable_share(asked: Examples, term: F64) -> float:
+    """How much of the model's effects still held in the later, held-out rows. Part of what it learns drifts away.
+
+    It is one Newton step from 1, in runs of rows that each have their own level, shrunk by how the runs disagree.
+    """
+    slopes, curvatures = np.zeros((2, _RUNS))
+    for run, rows in enumerate(np.array_split(np.arange(asked.rows), _RUNS)):
+        logits, (clicks, trials, *sampling) = asked.base[rows] + term[rows], (array[rows] for array in asked[6:])
+        p = observed(logits + level_shift(logits, clicks, trials, *sampling), *sampling)
+        variances = p * (1 - p) * trials + 1e-12
+        centred = term[rows] - np.average(term[rows], weights=variances)
+        slopes[run], curvatures[run] = (clicks - p * trials) @ centred, variances @ centred**2
+    step = slopes.sum() / (curvatures.sum() + 1e-9)
+    doubt = np.square(slopes - step * curvatures).sum() / (curvatures.sum() + 1e-9) ** 2
+    return float(np.clip(1 + step * _USUAL_FADING**2 / (_USUAL_FADING**2 + doubt), 0.7, 1))

@@ -181,19 +181,11 @@ class _HeadFitting:
             self.head, members = self.ensemble.audition(train, held, fitting.model.frame_variables(self.fresh))
         if fitting.recipe.learner:
             most = config.passes or (learner_named(config.learner).most_passes if fitting.thinning.keeps_all else 1)
-            self.trial = self.last.audition(self._alone(), train, held, self._blended(held, members), most)
+            self.trial = self.last.audition(self.head, train, held, members, most)
             logits = self.trial.outputs
         else:
             logits = self.head.logits(*held) + members
         self.held_logits = logits - (held.batch.offset - held_rows.offset)
-
-    def _alone(self) -> Head:
-        """The trial forest with the whole weight: the trial's members are not kept."""
-        blended = self.ensemble.candidates and self.head.forest_weight
-        return msgspec.structs.replace(self.head, forest_weight=1.0) if blended else self.head
-
-    def _blended(self, held: Part, members: F64 | float) -> F64:
-        return self.head.base(*held)[0] + members - self._alone().base(*held)[0]
 
     def fit(self) -> Head:
         fitting = self.fitting
