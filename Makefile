@@ -20,7 +20,7 @@ accuracy: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py
 
 benchmarks: .peers/.installed
-	LLEAVES_PYTHON=.peers/lleaves/bin/python .peers/all/bin/python benchmarks/everything.py
+	OTHER_PEERS_PYTHON=.peers/other/bin/python .peers/all/bin/python benchmarks/everything.py
 
 lock:
 	uv pip compile --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
@@ -33,6 +33,6 @@ lock:
 .peers/.installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers/all
 	.peers/all/bin/python -m pip install --quiet --editable '.[charts,serve,sklearn]' --requirement benchmarks/requirements.txt
-	$(PYTHON) -m venv .peers/lleaves
-	.peers/lleaves/bin/python -m pip install --quiet lleaves 'llvmlite<0.45'
+	$(PYTHON) -m venv .peers/other
+	.peers/other/bin/python -m pip install --quiet lleaves 'llvmlite<0.45' quixstreams pyarrow
 	touch $@

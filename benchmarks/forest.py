@@ -73,7 +73,7 @@ def paper_shape() -> None:
     booster.save_model(scratch() / "forest.txt")
     np.save(scratch() / "rows.npy", x)
     arguments = HERE / "peers" / "compiled_trees.py", scratch() / "forest.txt", scratch() / "rows.npy", *COUNTS
-    times["lleaves"] = list(map(float, run(os.environ["LLEAVES_PYTHON"], *arguments).output.split()))
+    times["lleaves"] = list(map(float, run(os.environ["OTHER_PEERS_PYTHON"], *arguments).output.split()))
     ours = times.pop("clickleaf")
     for index, count in enumerate(COUNTS):
         for name, theirs in times.items():

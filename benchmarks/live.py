@@ -1,6 +1,7 @@
 """The live loop: what it withstands, what it gains, and how fast it runs. It shares the tests' traffic."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -144,6 +145,10 @@ def speed() -> None:
     frame = traffic.simulate(3_100_000, days=0.5)
     rest = start_from(frame, 0.04, recipe="online")
     traffic.write_events(FOLDER, rest)
+    events, out = len(rest) + rest["click"].sum(), FOLDER / "joined.parquet"
+    ours = run(*CLICKLEAF, "join", *SOURCES, "--window", "10m", "--out", out, repeats=2).seconds / events
+    theirs = 1 / float(run(os.environ["OTHER_PEERS_PYTHON"], *peer("quix_join", *SOURCES, 200_000)[1:]).output)
+    ratio("`join`, whole process, an event: Quix Streams' interval join", 1e6 * theirs, 1e6 * ours, ">= 20", "µs")
     theirs = run(*peer("dict_and_deque", *SOURCES)).seconds
     ratio(
         "Join, predict and learn, --recipe online: dict, deque and VW",

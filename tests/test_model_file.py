@@ -1,12 +1,15 @@
 import contextlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
+import traffic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -90,3 +93,17 @@ def test_a_failed_save_keeps_the_old_file(model, saved, monkeypatch):
 def test_it_is_as_readable_as_any_new_file(saved):
     saved.with_name("plain").touch()
     assert saved.stat().st_mode == saved.with_name("plain").stat().st_mode
+
+
+@pytest.mark.parametrize("version", range(1, file.FORMAT_VERSION + 1))
+def test_files_of_every_format_version_open_whole(version, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "copy")
+    rows = pd.read_parquet(folder / "rows.parquet")
+    for column in rows.filter(like="p "):
+        model = clickleaf.load(folder / f"{column[2:]}.clickleaf")
+        np.testing.assert_allclose(model.predict(rows).reshape(len(rows), -1)[:, -1], rows[column], rtol=1e-5)
+        model.update(rows)
+    sources = traffic.write_events(tmp_path / "events", rows)
+    renamed = [path.rename(path.with_stem(f"later-{path.stem}")) for path in sources]
+    status = clickleaf.Stream(folder / "fresh.clickleaf", *renamed, folder / "state").run(until_end=True, complete=True)
+    assert status["impressions"] == 1000

@@ -15,6 +15,7 @@ from clickleaf.data.categories import hash_array
 from clickleaf.data.chunk import Cells
 from clickleaf.data.hashing import seed_of
 from clickleaf.data.numbers import read_numbers
+from clickleaf.data.records import plain_batch
 from clickleaf.data.times import find_format, read_times
 
 
@@ -47,6 +48,7 @@ def test_keys_are_stable():
 
 def test_spellings_of_one_value():
     assert keys([7]) == keys(["7"]) == keys([7.0]) == keys([7], pa.uint64()) == keys([7], pa.float32())
+    assert keys(["Zu\u0308rich", None]) == keys(["Z\u00fcrich", None])
     assert keys([True, False]) == keys(["TRUE", "false"]) == keys([1, 0])
     assert len(set(keys(["007", "7", "7.5", "70", "12e45678", "1.2e45679", "a", "A"]))) == 8
 
@@ -146,6 +148,35 @@ def test_every_kind_of_data_gives_the_same_predictions(model, later, tmp_path):
     )
     for data in others:
         assert np.array_equal(model.predict(data), expected)
+
+
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**65), 2**65)
+    | st.floats()
+    | st.text(max_size=40)
+    | st.just("e\u0301" * 200)
+)
+
+
+@given(
+    st.lists(
+        st.fixed_dictionaries({"ad": SCALARS, "site": st.integers(-300, 70_000) | st.none(), "price": st.floats()}),
+        min_size=1,
+    )
+)
+def test_the_direct_path_for_dicts_agrees_with_arrow_or_declines(model, rows):
+    direct = plain_batch(model.schema, rows, {"visits": 3})
+    assert direct or not all(type(row["ad"]) is str and row["ad"].isascii() for row in rows)
+    for at, row in enumerate(rows if direct else ()):
+        (alone,) = model.open([row | {"visits": 3}]).map(model.schema, lambda batch, *_: batch, labelled=False)
+        assert np.array_equal(direct.keys[:, at], alone.keys[:, 0])
+        assert np.array_equal(direct.numbers[:, at], alone.numbers[:, 0], equal_nan=True)
+
+
+def test_a_later_log_may_spell_times_otherwise():
+    assert read_times(cells(["14.03.2026 15:09"]), None, "UTC") == read_times(cells([1773500940]), "%m/%d/%Y", "UTC")
 
 
 def test_a_row_alone_is_predicted_as_in_a_batch(model, later):

@@ -57,7 +57,7 @@ def stream(
     impressions: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
     clicks: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
     state: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its model, and resumes from.")],
-    window: Annotated[str | None, _duration("How long to wait for a click. Default: the model's label delay.")] = None,
+    window: Annotated[str | None, _duration("How long to wait for a click. Default: the label delay, or 10m.")] = None,
     until_end: Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")] = False,
     complete: Complete = False,
     publish: Annotated[str | None, typer.Option(metavar="URL", help="A folder or URL for servers to follow.")] = None,

@@ -1,11 +1,13 @@
 """Columns as keys: single categories, lists of them, and words."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import U64
+from clickleaf.arrays import U8, U64, Array
 from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.chunk import Cells, as_text, fixed_width, is_list, nulls, text_buffers
+from clickleaf.data.chunk import Cells, as_text, fixed_width, is_list, nulls, text_array, text_buffers
 from clickleaf.data.hashing import hash_integers, hash_text, key_of
 
 
@@ -26,11 +28,25 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
         if not whole.all():
             out[~whole] = hash_array(as_text(array.filter(~whole)), seed)
     else:
-        hash_text(seed, *text_buffers(as_text(array)), out)
+        hash_text(seed, *_composed(as_text(array)), out)
         return out
     if array.null_count:
         out[nulls(array)] = key_of(seed, "")
     return out
+
+
+def _composed(texts: pa.Array) -> tuple[Array, U8]:
+    """Text buffers in which an accented letter has one spelling, whichever system wrote it."""
+    offsets, data = text_buffers(texts)
+    used = data[offsets[0] : offsets[-1]]
+    if used.max(initial=0) < 128 or is_composed(used.tobytes()):
+        return offsets, data
+    values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
+    return text_buffers(text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values]))
+
+
+def is_composed(text: bytes) -> bool:
+    return unicodedata.is_normalized("NFC", text.decode(errors="ignore"))
 
 
 def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:

@@ -12,12 +12,14 @@ import numpy as np
 
 from clickleaf.arrays import F64, I64, U8, U64, signed
 from clickleaf.data.batch import Batch
+from clickleaf.data.categories import is_composed
 from clickleaf.data.hashing import hash_cell, hash_integer
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_one_time
 from clickleaf.jit import kernel
 
 NUMBER, KEY = range(2)
+_TEXT_BITS = 31  # past the room for digits, one byte gathers every bit that any text had
 _encode = msgspec.msgpack.Encoder().encode
 _NIL, _FALSE, _TRUE, _FLOAT, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC0, 0xC2, 0xC3, 0xCB, 0xCC, 0xD0, 0xD9, 0xDC
 
@@ -56,7 +58,9 @@ def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]
     values = list(map(itemgetter(*names, names[0]), records))  # a second name makes even one value a tuple
     packed = np.frombuffer(_encode(values) + bytes(8), np.uint8)
     places = np.array([*(schema.record_places[name] for name in names), (-1, -1)])
-    return _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys)
+    room = np.zeros(32, np.uint8)
+    plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, room)
+    return plain and (room[_TEXT_BITS] < 128 or is_composed(packed.tobytes()))
 
 
 @kernel()
@@ -72,10 +76,10 @@ def _after_array_header(data: U8, at: int) -> int:
     return at + (1 if data[at] < _ARRAY16 else 3 if data[at] == _ARRAY16 else 5)
 
 
-@kernel(allocates=True)
-def _unpack(data: U8, rows: int, places: I64, seeds: U64, numbers: F64, keys: U64) -> bool:
+@kernel()
+def _unpack(data: U8, rows: int, places: I64, seeds: U64, numbers: F64, keys: U64, digits: U8) -> bool:
     """One row stands for all. False at the first value that is not plainly what its column takes."""
-    digits, at = np.zeros(32, np.uint8), _after_array_header(data, 0)
+    at = _after_array_header(data, 0)
     for row in range(rows):
         at = _after_array_header(data, at)
         for column in range(len(places)):
@@ -101,6 +105,8 @@ def _unpack_value(
         stop = at + size + (tag - 0xA0 if tag < _NIL else _big_endian(data, at, size))
         if key >= 0:
             keys[key, row] = hash_cell(seeds[key], data, at + size, stop)
+        for byte in data[at + size : stop]:
+            digits[_TEXT_BITS] |= byte
         return stop if number < 0 else -1
     if tag == _FLOAT:
         value, at = float(np.int64(_big_endian(data, at, 8)).view(np.float64)), at + 8

@@ -104,8 +104,10 @@ def _distinct_texts(cells: Cells) -> tuple[list[str], Array]:
 
 
 def read_times(cells: Cells, form: str | None, zone: str) -> F64:
-    """Times that name no offset are local to `zone`."""
+    """Times that name no offset are local to `zone`. A log need not spell them as the training log did."""
     times = _try_times(cells, form, zone)
+    if np.isnan(times).all() and nulls(cells.array).sum() < len(times):
+        times = _try_times(cells, find_format(cells), zone)
     cells.require(
         np.abs(times) < _YEAR_9999,
         "is not a time. Use ISO 8601 or epoch seconds, or give the spelling with --time-format.",

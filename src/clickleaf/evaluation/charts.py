@@ -15,7 +15,8 @@ with needs_extra("charts"):
 _GREEN = "#2e8b57"
 _STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
 h2{margin-top:2.5rem;font-size:1.2rem}table{border-collapse:collapse;font-variant-numeric:tabular-nums;margin-top:.8rem}
-td,th{padding:.15rem .7rem;border-bottom:1px solid #ddd}pre{background:#f4f4f4;padding:1rem}svg{margin-right:1rem}"""
+td,th{padding:.15rem .7rem;white-space:nowrap;
+border-bottom:1px solid #ddd}pre{background:#f4f4f4;padding:1rem}svg{margin-right:1rem}"""
 
 
 def svg(rows: list[dict[str, Any]], plot: Plot) -> str:
@@ -44,13 +45,18 @@ def svg(rows: list[dict[str, Any]], plot: Plot) -> str:
         chart = chart.properties(width=340, height=alt.Step(22))
     else:
         scale = (
-            alt.Scale(type="log")
+            alt.Scale(type="log", nice=False)
             if plot.scale == "log"
             else alt.Scale(type="utc")
             if plot.scale == "time"
             else alt.Scale(zero=False)
         )
-        along = alt.X("x:T" if plot.scale == "time" else "x:Q", title=plot.x.replace("_", " "), scale=scale)
+        along = alt.X(
+            "x:T" if plot.scale == "time" else "x:Q",
+            title=plot.x.replace("_", " "),
+            scale=scale,
+            axis=alt.Axis(labelOverlap=True, labelSeparation=8),
+        )
         chart = base.mark_line(point=True).encode(along, alt.Y("y:Q", **value), color=color)
         if plot.diagonal:
             chart += base.mark_line(color="#999", strokeDash=[4, 4]).encode(along, alt.Y("x:Q", **value))

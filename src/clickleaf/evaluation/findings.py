@@ -35,17 +35,17 @@ class Finding(msgspec.Struct, omit_defaults=True):
 
     def table(self) -> list[list[Any]]:
         """The difference is shown with its interval."""
-        spelled = (
-            row | {"change_%": f"{row['change_%']:+.2f} ({row['low']:+.2f} to {row['high']:+.2f})"}
-            if row.get("low")
-            else row
-            for row in self.rows
-        )
-        return [[row.get(name) for name in self.header] for row in spelled]
+        return [[_spelled(row, name) for name in self.header] for row in self.rows]
 
     def _repr_html_(self) -> str:
         from clickleaf.evaluation.charts import svg
 
         charts = "".join(svg(self.rows, plot) for plot in self.plots if self.rows)
-        table = html_table(self.header, self.table()) if self.rows else ""
+        table = html_table([name.replace("_", " ") for name in self.header], self.table()) if self.rows else ""
         return f"<h2>{html.escape(self.question)}</h2>{charts}{table}<p>{html.escape(self.conclusion)}</p>"
+
+
+def _spelled(row: dict[str, Any], name: str) -> Any:
+    if name == "change_%":
+        return f"{row[name]:+.2f} ({row['low']:+.2f} to {row['high']:+.2f})" if "low" in row else ""
+    return row.get(name)

@@ -10,7 +10,7 @@ from clickleaf.data.categories import hash_array, read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.numbers import read_numbers
-from clickleaf.data.times import find_format, read_times
+from clickleaf.data.times import read_times
 from clickleaf.errors import InputError, suggest
 from clickleaf.features.rates import stack_crosses
 
@@ -44,13 +44,7 @@ class EventFormat(msgspec.Struct):
         return keys
 
     def times(self, chunk: Chunk) -> F64:
-        cells = _column(chunk, self.time)
-        try:
-            return read_times(cells, self.time_format, self.timezone)
-        except InputError:
-            if self.time_format or not (found := find_format(cells)):
-                raise
-            return read_times(cells, found, self.timezone)
+        return read_times(_column(chunk, self.time), self.time_format, self.timezone)
 
     def slots(self, chunk: Chunk) -> F64:
         """Where each event says that its item was shown: NaN if it does not say, or one of the two marks."""

@@ -6,6 +6,7 @@ from clickleaf.config import seconds
 from clickleaf.errors import InputError
 from clickleaf.model.click_model import ClickModel
 
+_USUAL_WINDOW = "10m"
 _LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
 
 
@@ -42,9 +43,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ) -> "Settings":
         """An option that is not given stays as it was `before`."""
         if before is None:
-            if not (window or model.config.label_delay):
-                raise InputError("Say how long to wait for a click, with --window. (The model has no --label-delay.)")
-            length = seconds(window) if window else model.config.delay
+            length = seconds(window or model.config.label_delay or _USUAL_WINDOW)
             before = cls(
                 window=length,
                 interval=min(max(length / 2, 0.1), _LONGEST_INTERVAL),

@@ -1,10 +1,10 @@
 """JSON Lines: one object a line. A key that a row lacks is a missing value."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
@@ -53,13 +53,13 @@ def _lines(block: Block) -> list[tuple[int, bytes]]:
 
 
 def _records(block: Block) -> list[dict[str, Any]]:
-    decoder = msgspec.json.Decoder(dict[str, Any])
+    """By Python's own parser, which takes the NaN that Python's own writer gives."""
     records = []
     for number, line in _lines(block):
         try:
-            records.append(decoder.decode(line))
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(
-                f"{block.at(number)}: {shown(line)} is not a JSON object ({error}). Write one object a line."
-            ) from None
+            records.append(json.loads(line))
+        except (ValueError, RecursionError):
+            records.append(None)
+        if not isinstance(records[-1], dict):
+            raise InputError(f"{block.at(number)}: {shown(line)} is not a JSON object. Write one object a line.")
     return records

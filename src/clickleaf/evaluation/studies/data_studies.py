@@ -51,7 +51,7 @@ def freshness(lab: Lab) -> Finding:
     weekly, _, learning = (row["verdict"] for row in rows[-3:])
     advice = "Retrain daily." if weekly == "worse" else "Retraining weekly is enough."
     if learning == "better":
-        advice = f"Keep the model fresh: train with --label-delay {delay}, and run `clickleaf stream`."
+        advice = f"Keep the model fresh: train with --label-delay {delay}, and run clickleaf stream."
     conclusion = f"Each model trains on one day, and the reference is always that of the day before. {advice}"
     recommended = {"label_delay": delay} if learning == "better" else {}
     return Finding(
@@ -74,7 +74,7 @@ def sampling(lab: Lab) -> Finding:
                 )
         tables[kept].append({"kept": kept, "rate": 1.0} | lab.compare(full, full))
     rate = simplest_as_good(tables["negatives"])["rate"]
-    advice = f"--keep-negatives {rate:g} costs nothing clear." if rate < 1 else "Keep every row."
+    advice = f"--keep-negatives {rate:g} costs little or nothing." if rate < 1 else "Keep every row."
     conclusion = f"Trees grow on the sample, and click rates are counted before it is drawn. {advice}"
     rows, recommended = [*tables["rows"], *tables["negatives"]], {"keep_negatives": rate} if rate < 1 else {}
     return Finding(

@@ -28,6 +28,7 @@ from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style
 
 MOST_ROWS, LEAST_ROWS = 600_000, 1000
+_SMALL_COST = 0.3  # percent of NE
 PAPER_STYLE = Style(12, 0.1, 0.4)
 _DEFAULTS = (
     "recipe",
@@ -166,8 +167,8 @@ class Lab:
 
 
 def simplest_as_good(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """The first row that is not clearly worse than the reference, or by under 0.1%."""
-    return next(row for row in rows if row["verdict"] != "worse" or row["change_%"] < 0.1)
+    """The first row that is shown to cost little: a wide interval around no change is not enough."""
+    return next(row for row in rows if row.get("high", 0) < _SMALL_COST)
 
 
 def clear_winner(rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -40,9 +40,7 @@ def hybrid(lab: Lab) -> Finding:
     best = clear_winner([{"recipe": name} | lab.compare(logits, models["auto"]) for name, logits in models.items()])[
         "recipe"
     ]
-    conclusion = (
-        f"`online` is logistic regression alone, and `paper` is that over the trees' leaves. Use --recipe {best}."
-    )
+    conclusion = f"Online is logistic regression alone, and paper is that over the trees' leaves. Use --recipe {best}."
     return Finding(
         "hybrid",
         "Do trees and a linear model do better together?",
