@@ -26,7 +26,7 @@ def write(folder):
     for name, model in models.items():
         model.save(folder / f"{name}.clickleaf")
     with tempfile.TemporaryDirectory() as events:
-        sources = traffic.write_events(Path(events), frame[5000:5600])
+        sources = traffic.write_events(Path(events), frame[5000:5600], rows["time"].min())
         clickleaf.Stream(folder / "fresh.clickleaf", *sources, folder / "state").run(until_end=True)
     shutil.rmtree(folder / "state/commands")
     models["state/model"] = clickleaf.load(folder / "state/model.clickleaf")

@@ -129,6 +129,17 @@ def test_bad_requests_name_the_field(server, fields, named):
     assert pd.Series([reply.json()["error"]]).str.contains(named).all()
 
 
+def test_nested_features_may_be_null_or_split_between_context_and_candidate(log):
+    model = clickleaf.train(
+        [{"click": c, "u": {"ad": a, "geo": {"site": s}}} for c, a, s in log.to_numpy()[:, :3]], "click"
+    )
+    context, rows = {"u": {"geo": {"site": 102}}}, [{"item_id": 1, "u": {"ad": "ad1"}}, {"item_id": 2, "u": None}]
+    p = {item.item_id: item.p for item in Ranker(model, "v").rank(Rank(context=context, candidates=rows), False).items}
+    assert [p[1], p[2]] == model.predict(
+        [{"u.ad": "ad1", "u.geo.site": 102}, {"u.ad": None, "u.geo.site": None}]
+    ).tolist()
+
+
 def test_limits_and_callers(server):
     as_json = {"content-type": "application/json"}
     assert server.post("/v1/predict", content=b" " * (17 << 20), headers=as_json).status_code == 413

@@ -211,3 +211,32 @@ def test_a_huge_number_does_no_harm(later):
     frame = make_log(3000)
     frame.loc[5, "price"] = 5e19
     assert clickleaf.evaluate(clickleaf.train(frame, "click"), later).ne < 0.97
+
+
+def test_a_row_does_not_depend_on_how_its_neighbours_are_spelled():
+    frame = make_log(2000).assign(tags=[["a", f"t{n % 5}"] for n in range(2000)])[["click", "ad", "price", "tags"]]
+    model = clickleaf.train(frame, "click", recipe="online")
+    rows = [{"ad": "ad3", "price": 2, "tags": ["a", "t1"]}, {"AD": "ad3", "Price": "2", "tags": "t1|a"}]
+    assert model.predict(rows).tolist() == model.predict(rows[:1]).tolist() * 2
+    with pytest.raises(InputError, match="one row"):
+        model.predict(rows[0])
+
+
+def test_an_empty_row_that_could_be_real_is_not_dropped(tmp_path):
+    model = clickleaf.train(make_log(500)[["click", "ad", "price"]], "click", recipe="online")
+    (tmp_path / "rows.csv").write_text("ad,price\na,1\n,\nb,2\n")
+    with pytest.raises(InputError, match="write NA"):
+        model.predict(tmp_path / "rows.csv")
+
+
+@pytest.mark.parametrize(
+    "recast",
+    [
+        lambda price: pd.to_timedelta(price, "s"),
+        lambda price: pd.cut(price, [0, 1.5, 2.5, 4, 99]),
+        lambda price: [b"\xff" + bytes([65 + int(min(value, 9))]) for value in price.fillna(3)],
+    ],
+)
+def test_unusual_column_types_keep_their_signal(recast, log):
+    frame = pd.DataFrame({"click": log["click"], "x": recast(log["price"]), "w": 1e-6})
+    assert clickleaf.train(frame, "click", weight="w", recipe="trees").held_out.auc > 0.56

@@ -22,7 +22,9 @@ def serve(
     explore: Annotated[bool, typer.Option("--explore", help="Order by Thompson sampling.")] = False,
     learn: Annotated[bool, typer.Option("--learn", help="Learn from the clicks posted here.")] = False,
     state: Annotated[str | None, _text("DIR", "Where --learn keeps events and its model.")] = None,
-    window: Annotated[str | None, _text("DURATION", "How long to wait for a click. Default: the label delay, or 10m.")] = None,
+    window: Annotated[
+        str | None, _text("DURATION", "How long to wait for a click. Default: the label delay, or 10m.")
+    ] = None,
     impressions: Annotated[str | None, _text("SINK", "A folder or broker address for ranked items.")] = None,
     clicks: Annotated[str | None, _text("SINK", "A folder or broker address for clicks and confirmations.")] = None,
     follow: Annotated[str | None, _text("URL", "Serve what `stream --publish` puts here.")] = None,

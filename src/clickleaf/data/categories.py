@@ -7,7 +7,18 @@ import pyarrow as pa
 
 from clickleaf.arrays import U8, U64, Array
 from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.chunk import Cells, as_text, fixed_width, is_list, nulls, text_array, text_buffers
+from clickleaf.data.chunk import (
+    LIST_MARKS,
+    LIST_SEPARATORS,
+    Cells,
+    as_text,
+    fixed_width,
+    is_binary,
+    is_list,
+    nulls,
+    text_array,
+    text_buffers,
+)
 from clickleaf.data.hashing import hash_integers, hash_text, key_of
 
 
@@ -39,7 +50,7 @@ def _composed(texts: pa.Array) -> tuple[Array, U8]:
     """Text buffers in which an accented letter has one spelling, whichever system wrote it."""
     offsets, data = text_buffers(texts)
     used = data[offsets[0] : offsets[-1]]
-    if used.max(initial=0) < 128 or is_composed(used.tobytes()):
+    if used.max(initial=0) < 128 or is_binary(texts) or is_composed(used.tobytes()):
         return offsets, data
     values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
     return text_buffers(text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values]))
@@ -64,9 +75,9 @@ def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
     if not is_list(lists) and words:
         spaced = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")
         lists = pc.split_pattern(pc.utf8_lower(spaced), " ")
-    elif not is_list(lists):  # as a CSV file holds a list: a|b, a,b or ["a", "b"]
-        bare = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"""[\[\]"']""", "")
-        lists = pc.split_pattern_regex(bare, "[|,;]")
+    elif not is_list(lists):
+        bare = pc.replace_substring_regex(as_text(lists).cast("large_string"), LIST_MARKS, "")
+        lists = pc.split_pattern_regex(bare, LIST_SEPARATORS)
     items = lists.flatten()
     if pa.types.is_nested(items.type):
         raise cells.fault(0, "is a list of lists or records. Flatten it, or --ignore the column.")

@@ -48,12 +48,19 @@ class Chunk:
     namespaces: list[str] = field(default_factory=list)
     may_lack_columns: bool = False
     """An absent column is missing values, as in JSON Lines or Parquet files from before it was added."""
+    skipped_empty_rows: bool = False
 
     def __len__(self) -> int:
         return self.rows
 
     def __post_init__(self) -> None:
-        self._by_folded_name = {fold(name): name for name in self.columns}
+        self._by_folded_name: dict[str, str] = {}
+        for name in list(self.columns):
+            first = self._by_folded_name.setdefault(fold(name), name)
+            if first != name and (merged := _merged(self.columns[first], self.columns[name])) is not None:
+                self.columns = {other: array for other, array in self.columns.items() if other != name} | {
+                    first: merged
+                }
 
     def find(self, spellings: Iterable[str]) -> Cells | None:
         for spelling in spellings:
@@ -63,8 +70,21 @@ class Chunk:
         return None
 
 
+LIST_MARKS, LIST_SEPARATORS = r"""[\[\]"']""", "[|,;]"  # as text holds a list: a|b, a,b or ["a", "b"]
+
 # Readers yield these, so that threads can do the parsing.
 PendingChunk = Callable[[], Chunk]
+
+
+def _merged(one: pa.Array, other: pa.Array) -> pa.Array | None:
+    """One column, if its rows spell its name in two ways and no row has both."""
+    import pyarrow.compute as pc
+
+    if not (nulls(one) | nulls(other)).all():
+        return None
+    if one.type != other.type and pa.null() not in (one.type, other.type):
+        one, other = (as_text(array).cast(pa.large_string()) for array in (one, other))
+    return pc.coalesce(one, other)
 
 
 def fold(name: str) -> str:
@@ -90,12 +110,16 @@ def is_text(array: pa.Array) -> bool:
     return array.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
+def is_binary(array: pa.Array) -> bool:
+    return "binary" in str(array.type) and not is_list(array)
+
+
 def is_list(array: pa.Array) -> bool:
     return isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    return array if is_text(array) else array.cast(pa.large_string())
+    return array if is_text(array) else array.cast(pa.large_binary() if is_binary(array) else pa.large_string())
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:

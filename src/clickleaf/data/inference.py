@@ -12,7 +12,7 @@ from clickleaf.config import Config
 from clickleaf.data import labels, paths
 from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, text_buffers
 from clickleaf.data.log import COVERAGE, Log
-from clickleaf.data.numbers import try_numbers
+from clickleaf.data.numbers import is_duration, try_numbers
 from clickleaf.data.readers.delimited import CRITEO_CATEGORIES
 from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
 from clickleaf.data.times import find_format
@@ -78,8 +78,8 @@ def infer_schema(log: Log) -> Schema:
             continue
         if chunks[0].sparse is not None:
             columns += [Column(name, "sparse")] if name not in chunks[0].columns else []
-        elif any(pa.types.is_temporal(cells.array.type) for cells in sample(name)) and name not in stated:
-            unused[name] = "a time: name it with --time to use it"
+        elif name not in stated and (reason := _why_unusable(sample(name))):
+            unused[name] = reason
         else:
             kind = stated.get(name) or _kind(name, sample(name))
             columns.append(
@@ -95,6 +95,8 @@ def infer_schema(log: Log) -> Schema:
     for name in (*config.historical, *config.contextual, *config.allow):
         resolve(name)
     schema = Schema(config, columns, unused)
+    if config.weight:
+        schema.weight_unit = _weight_unit(sample(config.weight))
     if config.many_classes:
         schema.classes = _classes(log, bare)
     elif config.positive is not None:
@@ -127,9 +129,26 @@ def _column_names(chunks: list[Chunk], config: Config) -> list[str]:
     return list(dict.fromkeys(names.values()))
 
 
+def _why_unusable(sample: list[Cells]) -> str | None:
+    for kind in (cells.array.type for cells in sample):
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return "a time: name it with --time to use it"
+        if "list" in str(kind) and not pa.types.is_dictionary(kind) and pa.types.is_floating(kind.value_type):
+            return "a list of fractions: give each its own column to use it"
+    return None
+
+
+def _weight_unit(sample: list[Cells]) -> float:
+    """Weights count impressions. Those that average far under 1 were normalised, and are scaled back."""
+    mean = float(np.concatenate([labels.read_amounts(cells, "a weight") for cells in sample] or [[1.0]]).mean())
+    return mean if 0 < mean < 0.25 else 1.0
+
+
 def _kind(name: str, sample: list[Cells]) -> Kind:
     if any(is_list(cells.array) for cells in sample):
         return "set"
+    if any(is_duration(cells.array) for cells in sample):
+        return "number"
     if _ID_NAME.fullmatch(name) or any(pa.types.is_dictionary(cells.array.type) for cells in sample):
         return "category"
     parts = [np.empty(len(cells)) for cells in sample]

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from clickleaf.arrays import F64, Array
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, as_text, text_array
+from clickleaf.data.chunk import Cells, as_text, is_binary, text_array
 from clickleaf.data.hashing import key_of
 from clickleaf.data.numbers import read_numbers, try_numbers
 
@@ -14,6 +14,8 @@ _SEED = np.uint64(0)
 
 
 def texts_at(cells: Cells, rows: Array) -> list[str]:
+    if is_binary(cells.array):
+        return [(value or b"").decode(errors="backslashreplace") for value in cells.array.take(rows).to_pylist()]
     if len(rows) < 100 and cells.array.type in (pa.string(), pa.large_string()):
         return [cells.array[row].as_py() for row in rows.tolist()]
     return list(as_text(cells.array.take(rows)).cast(pa.large_string()).to_pylist())

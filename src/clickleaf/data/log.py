@@ -27,6 +27,7 @@ COVERAGE = "click_coverage"
 """The column in which `join` says what share of clicks its window caught."""
 _SAMPLE_ROWS = 10_000
 _SAMPLED_FILES = 8
+_FEW_COLUMNS = 3  # with more, a real row is never wholly empty
 
 
 class LearnedFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -129,6 +130,15 @@ class Log:
 
         def convert(parse: PendingChunk) -> tuple[list[str], list[Result]]:
             chunk = parse()
+            if (
+                chunk.skipped_empty_rows
+                and len(chunk.columns) <= _FEW_COLUMNS
+                and not chunk.find([self.config.label or ""])
+            ):
+                raise InputError(
+                    f"{chunk.source} has a row of empty cells, which could be no row or one of missing values. "
+                    "Remove it, or write NA in it."
+                )
             if not chunk.rows:
                 return [], []
             batch, rows = self._in_period(schema.batch(chunk, labelled))

@@ -11,6 +11,7 @@ from clickleaf.data.hashing import read_keyword, trim
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
 
+PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _NAN_IF_EMPTY = np.array([0, np.nan])
 _ZERO, _DOT, _MINUS, _PLUS, _E = b"0.-+e"
@@ -132,6 +133,11 @@ def decimal_marks(texts: list[str]) -> tuple[set[str], list[str]]:
     return proven, ambiguous
 
 
+def is_duration(array: pa.Array) -> bool:
+    """A length of time or a time of day, which counts as so many seconds."""
+    return bool(pa.types.is_duration(array.type) or pa.types.is_time(array.type))
+
+
 def try_numbers(cells: Cells, out: F64) -> list[int]:
     """Fill `out`, with NaN for missing and non-finite values. Returns the rows that hold no number."""
     array, decimal = cells.array, cells.decimal or "."
@@ -140,6 +146,9 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
         out[:] = fixed_width(array, np.float64)
         if array.null_count:
             out[nulls(array)] = np.nan
+    elif is_duration(array):
+        ticks = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+        out[:] = np.where(nulls(array), np.nan, fixed_width(ticks, np.float64) / PER_SECOND[array.type.unit])
     elif pa.types.is_nested(array.type):
         return np.flatnonzero(~nulls(array)).tolist()
     else:
@@ -152,7 +161,10 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
             out[rows] = plain
         else:
             distinct = rest.dictionary_encode()
-            values = [read_spelled(text, decimal) for text in distinct.dictionary.cast("string").to_pylist()]
+            values = [
+                read_spelled(text.decode(errors="replace"), decimal)
+                for text in distinct.dictionary.cast("binary").to_pylist()
+            ]
             codes = fixed_width(distinct.indices, np.int32)
             out[rows] = np.array(values, np.float64)[codes]
             unreadable = rows[np.array([value is None for value in values])[codes]].tolist()

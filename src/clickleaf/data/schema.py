@@ -44,6 +44,7 @@ class Schema(msgspec.Struct, dict=True):
     negative: str | None = None
     """The label's other value, where `config.positive` names one."""
     classes: list[str] = []
+    weight_unit: float = 1.0
 
     def __post_init__(self) -> None:
         require(len(self.columns) <= MAX_COLUMNS and not any(column.clock for column in self.columns[:-2]), "columns")
@@ -193,7 +194,7 @@ class Schema(msgspec.Struct, dict=True):
         config = self.config
         label = self.cells(chunk, config.label or "")
         weight = chunk.find(self.spellings(config.weight)) if config.weight else None
-        weights = np.ones(chunk.rows) if weight is None else labels.read_amounts(weight, "a weight")
+        weights = np.ones(chunk.rows) if weight is None else labels.read_amounts(weight, "a weight") / self.weight_unit
         if config.many_classes:
             return self._class_numbers(label), weights
         if config.out_of:

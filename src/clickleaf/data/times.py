@@ -9,12 +9,11 @@ import pyarrow as pa
 
 from clickleaf.arrays import F64, Array
 from clickleaf.data.chunk import Cells, as_text, fixed_width, nulls
-from clickleaf.data.numbers import try_numbers
+from clickleaf.data.numbers import PER_SECOND, try_numbers
 from clickleaf.errors import InputError
 
 Moment = str | float | date
 
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _YEAR_9999 = 2.5e11
 _DAY_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y")
 _MONTH_FIRST = ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y")
@@ -163,7 +162,7 @@ def _iso_timestamps(array: pa.Array) -> pa.Array | None:
 
 
 def _from_timestamps(array: pa.Array, zone: str) -> F64:
-    times = fixed_width(array.view(pa.int64()), np.int64) / _PER_SECOND[array.type.unit]
+    times = fixed_width(array.view(pa.int64()), np.int64) / PER_SECOND[array.type.unit]
     times[nulls(array)] = np.nan
     return times if array.type.tz else _from_local(times, zone)
 

@@ -61,6 +61,8 @@ def evaluate(
     """
     if ClassModel in (type(model), type(against)) and (replay or baseline or against or html):
         raise InputError("--replay, --baseline, --against and --html are not for a label with many classes.")
+    if not isinstance(by or "", str):
+        raise InputError("`by` takes the name of one column.")
     log = model.open(data, presampled_negatives=presampled_negatives, **reading)
     if html:
         check_output(html, log.files)

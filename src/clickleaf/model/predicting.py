@@ -1,6 +1,7 @@
 """Predictions as tables, with columns of the input beside them."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -43,4 +44,8 @@ def prediction_tables(
             raise InputError(f"--columns cannot copy {clash.pop()!r}, which is the name of a prediction.")
         return pa.Table.from_arrays([*passed.values(), *predicted.values()], [*passed, *predicted])
 
-    return log.map(model.schema, table, labelled=False, also=columns)
+    tables = log.map(model.schema, table, labelled=False, also=columns)
+    first = next(tables, None)
+    return chain(
+        [pa.table({name: pa.array([], pa.float64()) for name in (*columns, "p")}) if first is None else first], tables
+    )

@@ -70,7 +70,7 @@ def require_both_outcomes(clicks: float, trials: float, label: str | None, where
         which = "no row is a click" if clicks == 0 else "every row is a click"
         raise InputError(
             f"Column {label!r} has one class only{where}: {which}, so there is nothing to learn. "
-            "Check the label, --positive and any sampling."
+            "Check the label, --positive, and any weights or sampling."
         )
 
 

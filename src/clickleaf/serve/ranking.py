@@ -15,7 +15,7 @@ from clickleaf.model.click_model import ClickModel
 from clickleaf.model.pairing import paired
 from clickleaf.serve.catalog import BID, Catalog
 from clickleaf.serve.messages import Item, Rank, Row
-from clickleaf.serve.rows import batch_of
+from clickleaf.serve.rows import batch_of, merged
 from clickleaf.serve.towers import Towers
 from clickleaf.stream.events import ITEM
 
@@ -81,7 +81,7 @@ class Ranker:
         else:
             order, propensities = np.argsort(-bids * p, kind="stable")[:top], np.ones(top)
         items = list(map(Item, identify(order), p[order].tolist(), (bids * p)[order].tolist()))
-        return Ranked(items, batch, order, propensities, lambda row: {**context, **features(row)})
+        return Ranked(items, batch, order, propensities, lambda row: merged(context, features(row)))
 
     def _thompson(self, batch: Batch, logits: F64, bids: F64, top: int) -> tuple[I64, F64]:
         """Doubt that all candidates share cannot change their order, so it is left out of the draws."""

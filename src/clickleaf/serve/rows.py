@@ -18,12 +18,20 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
     """A row's own value stands before the one in `shared`."""
     if batch := plain_batch(schema, rows, shared):
         return batch
-    features = [features_of(schema, {**shared, **row}, f"{what}[{n}]") for n, row in enumerate(rows)]
+    features = [features_of(schema, merged(shared, row), f"{what}[{n}]") for n, row in enumerate(rows)]
     try:
         columns = plain_columns({name: to_arrow([row[name] for row in features]) for name in features[0]})
         return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
     except (UnicodeError, NotImplementedError) as error:
         raise InputError(f"{what}: {error}") from None
+
+
+def merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Nested objects are merged too, so that a candidate's does not hide all of the context's."""
+    both = [
+        name for name in row if isinstance(row[name], dict) and isinstance(shared.get(name), dict) and depth < _DEEPEST
+    ]
+    return {**shared, **row} | {name: merged(shared[name], row[name], depth + 1) for name in both}
 
 
 def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -38,6 +46,8 @@ def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str,
     for name, value in found.items():
         if value is _ABSENT:
             value = next((spelled[key] for key in map(fold, schema.spellings(name)) if key in spelled), _ABSENT)
+        if value is _ABSENT and any(v is None and fold(name).startswith(f"{key}.") for key, v in spelled.items()):
+            value = None
         if value is _ABSENT and name not in config.optional and name != config.position:
             hint = suggest(name, [key for key in row if key not in found]).replace("Did you mean", "Is it misspelt as")
             raise InputError(f"{where} lacks {name!r}. Send null for a missing value. {hint}")

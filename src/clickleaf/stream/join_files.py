@@ -21,6 +21,7 @@ from clickleaf.stream.events import NO_IMPRESSION, REQUEST, TIME, UNCONFIRMED, E
 from clickleaf.stream.joiner import Counts, Joiner
 
 _WINDOWS = (10, 30, 60, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600)
+_TOO_MANY_ORPHANS = 100
 _STEP_ROWS = 65_536
 _ADDED = ("click", "click_delay", COVERAGE)
 
@@ -61,6 +62,11 @@ class Joined:
         end = np.inf if complete else end_of(np.concatenate([self.shown.times, clicked.times]))
         self._released, self._delays, (clicked_at, self.first_delays) = _run(self.joiner, self.shown, clicked, end)
         self._ages = end - clicked_at
+        if not len(clicked_at) and self.joiner.counts.orphan_clicks >= _TOO_MANY_ORPHANS:
+            raise InputError(
+                f"None of the {len(clicked.keys):,} clicks matches an impression by {', '.join(form.key)} and time. "
+                "Check that both logs spell the key alike, and use the same clock."
+            )
 
     def coverage(self, window: float) -> float:
         return coverage(self._ages, self.first_delays, window, self.joiner.horizon)

@@ -127,7 +127,7 @@ def parse_block(block: Block, layout: Layout) -> Chunk:
         return block.at(next(islice(_records(block, layout), row, None), (row, []))[0])
 
     named = {name: column for name, column in zip(layout.names, columns, strict=True) if name}
-    return Chunk(block.source, len(columns[0]), named, locate, layout.decimal)
+    return Chunk(block.source, len(columns[0]), named, locate, layout.decimal, skipped_empty_rows=kept is not None)
 
 
 def split_with_arrow(block: Block, layout: Layout) -> list[pa.Array]:

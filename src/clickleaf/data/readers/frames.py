@@ -1,13 +1,14 @@
 """Data already in memory: pandas, Polars and Arrow frames, dicts of columns and lists of dicts."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
-from clickleaf.errors import InputError
+from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
+from clickleaf.errors import InputError, shown
 
 _WORTH_SHARING = 2048
 
@@ -34,6 +35,8 @@ def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:
         return columns_of_records(frame)
     if hasattr(frame, "items"):  # a dict or pandas, whose object columns may mix types
         named = [(str(name), values) for name, values in frame.items()]
+        if not all(_is_list(values) for _, values in named):
+            raise InputError("This is one row, not columns of rows. Pass it in a list, as a dict.")
     elif hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
         table = pa.table(frame)
         named = list(zip(table.column_names, table.columns, strict=True))
@@ -59,6 +62,10 @@ def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
     for name in names:
         values = [record.get(name) for record in records]
         if any(isinstance(value, Mapping) for value in values):
+            if odd := [value for value in values if value is not None and not isinstance(value, Mapping)]:
+                raise InputError(
+                    f"Column {name!r} is an object in some rows, and {shown(odd[0])} in another. Use null there."
+                )
             nested = columns_of_records([value or {} for value in values])
             columns |= {f"{name}.{child}": array for child, array in nested.items()}
         else:
@@ -71,12 +78,24 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        if any(_is_list(value) for value in values):
-            lists = [list(map(str, value if _is_list(value) else [value])) for value in values]
-            return pa.array(lists, pa.large_list(pa.large_string()))
-        return pa.array([str(value) for value in values], pa.large_string())
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(
+            array.type.value_type if pa.types.is_dictionary(array.type) else array.type, pa.BaseExtensionType
+        ):
+            return array
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        pass
+    if any(map(_is_list, values)):
+        lists = (
+            value if _is_list(value) else re.split(LIST_SEPARATORS, re.sub(LIST_MARKS, "", str(value)))
+            for value in values
+        )
+        return pa.array([list(map(_text, items)) for items in lists], pa.large_list(pa.large_string()))
+    return pa.array(list(map(_text, values)), pa.large_string())
+
+
+def _text(value: object) -> bytes:
+    return str(value).encode(errors="replace")
 
 
 def _is_list(value: object) -> bool:
