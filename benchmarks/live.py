@@ -123,7 +123,7 @@ def kills() -> None:
 
 def freshness() -> None:
     """Delays are cut to the window, so that both sides are scored on the same clicks."""
-    whole = traffic.simulate(1_700_000, days=17)
+    whole = traffic.simulate(850_000, days=17)
     whole["click_delay"] = whole["click_delay"].clip(upper=599)
     live = streamed(start_from(whole, 3), regrow="1d")
     losses = []

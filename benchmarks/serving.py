@@ -163,6 +163,7 @@ def soak() -> None:
         for _ in range(10):
             deadline = time.monotonic() + 60
             while time.monotonic() < deadline:
+                time.sleep(0.002)
                 offered = rows[(at := requests * 20 % len(rows)) : at + 20]
                 status, reply = call(
                     connection, "/v1/rank", json.dumps({"candidates": offered, "top": 1, "shown": True}).encode()

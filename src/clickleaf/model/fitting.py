@@ -34,6 +34,7 @@ from clickleaf.model.tuning import Trial
 
 _MOST_SAMPLED_ROWS = 500_000
 _HISTORY_CROSSES = 6
+_LEAST_JITTER = 0.015
 _LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 
 
@@ -98,14 +99,17 @@ class Fitting:
         self.prepare()
         model = self.model
         heads = [_HeadFitting(self, fresh) for fresh in ([False, True] if model.history else [False])]
-        for head in heads:
-            head.audition()
+        held = split(self.sample, self.folds)[1]
+        heads[0].audition()
+        for fresh in heads[1:]:
+            swing = volatility(held, heads[0].held_logits) if held.clicks.any() else 0.0
+            fresh.last = replace(fresh.last, jitter=max(swing / 2, _LEAST_JITTER))
+            fresh.audition()
         if model.treatments:
             featuring.count(model.treatments, self._rows(held_out=True), self.folds)
         fitted = [head.fit() for head in heads]
         model.steady, model.fresh = fitted[0], fitted[1] if model.history else None
         model.keep_probe(self.sample)
-        held = split(self.sample, self.folds)[1]
         held_rows = sum(int(self.folds.held_out(batch).sum()) for batch in self.spool)
         record_held_out(model, held, heads[-1].held_logits, held_rows)
         if model.treatments:

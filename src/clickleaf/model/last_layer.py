@@ -6,21 +6,31 @@ from functools import partial
 import numpy as np
 
 from clickleaf import progress
-from clickleaf.arrays import F64
+from clickleaf.arrays import F32, F64
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner, learner_named
-from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.learners.base import Blueprint, Examples, Learner
+from clickleaf.learners.logistic import Logistic
 from clickleaf.metrics import level_shift
 from clickleaf.model.head import Encoder, Head, Layer
 from clickleaf.model.recipes import recipe_for
 from clickleaf.model.replay import lessons_due, predict_then_learn
 from clickleaf.model.sample import Part, can_judge
-from clickleaf.model.tuning import Trial, blueprint_for, create, losses_of, search_rate, with_early_stopping
+from clickleaf.model.tuning import (
+    RATE_STEP,
+    Trial,
+    blueprint_for,
+    create,
+    losses_of,
+    search_rate,
+    with_early_stopping,
+)
 
-_CALIBRATION_ROWS = 50_000
+_CALIBRATION_ROWS, _RARITY_ROWS = 50_000, 4000
+_RARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class LastLayer:
     bits: int
     tracking: bool
     """For the fresh head, whose rate is chosen by replay. The steady head's is chosen frozen."""
+    jitter: float = np.inf
+    """How far a tracker's overall level may wander by chance, as a standard deviation of the logit."""
 
     def encoder(self, head: Head, sample: Part) -> Encoder:
         config, batch = self.schema.config, sample.batch
@@ -43,11 +55,13 @@ class LastLayer:
 
     def _blueprint(self, head: Head, encoder: Encoder, sample: Examples) -> Blueprint:
         plan = blueprint_for(self.schema.config, encoder, sample, self.bits, _has_base(head))
-        return replace(plan, tracking=self.tracking)
+        if not self.tracking:
+            return plan
+        return replace(plan, tracking=True, scales=plan.scales * _rarity(sample, len(plan.scales)))
 
     def create(self, head: Head, sample: Part, scale: float) -> Layer[AnyLearner]:
         encoder = self.encoder(head, sample)
-        few = sample.take(np.arange(min(len(sample.batch), 1)))
+        few = sample.take(np.arange(0, len(sample.batch), len(sample.batch) // _RARITY_ROWS + 1))
         return Layer(encoder, create(self._blueprint(head, encoder, head.examples(*few, encoder)), scale))  # type: ignore[arg-type]
 
     def audition(self, head: Head, train: Part, held: Part, held_extra: F64 | float, most_passes: int) -> Trial:
@@ -80,8 +94,37 @@ class LastLayer:
         with progress.task("Choosing the learning rate"):
             if _has_base(head) and not self.tracking:  # too high a rate would overfit the log's last hours
                 return search_rate(attempt, -1, 5, doubt=2.5)
-            return search_rate(attempt, -1 if self.tracking else -5, 5)  # a tracker must stay able to follow
+            if self.tracking:
+                most = _steps_within(self.jitter, create(blueprint), taught)
+                return min(
+                    (search_rate(attempt, step, step) for step in range(max(most - 4, -1), most + 1)),
+                    key=lambda t: t.loss,
+                )
+            return search_rate(attempt, -5, 5)
 
 
 def _has_base(head: Head) -> bool:
     return head.forest is not None and head.forest_weight != 0
+
+
+def _steps_within(jitter: float, learner: Learner, sample: Examples) -> int:
+    """The most steps up in rate. If a click moves the level by g, chance alone spreads it by sqrt(g / 2)."""
+    if not isinstance(learner, Logistic) or learner.schedule != "constant":
+        return 5
+    per_click = float(learner.rates @ _frequencies(sample, len(learner.rates)))
+    return int(np.clip(np.log(2 * jitter**2 / per_click) // np.log(RATE_STEP), 0, 8))
+
+
+def _frequencies(sample: Examples, fields: int) -> F64:
+    """For each field, the chance that two rows share an input of it."""
+    few = sample.take(np.arange(0, sample.rows, sample.rows // _RARITY_ROWS + 1))
+    _, inputs, counts = np.unique(few.hashes, return_inverse=True, return_counts=True)
+    return np.asarray(np.bincount(few.fields, counts[inputs], fields) / max(few.rows, 1) ** 2)
+
+
+def _rarity(sample: Examples, fields: int) -> F32:
+    """For each field, a factor up to 1 on a tracker's rate, which at best goes as 1 / sqrt(an input's frequency).
+
+    At one rate for all, the inputs that most rows share would make the overall level jump with every click.
+    """
+    return np.sqrt(_RARE / np.maximum(_frequencies(sample, fields), _RARE)).astype(np.float32)

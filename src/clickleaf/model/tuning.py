@@ -14,7 +14,7 @@ from clickleaf.metrics import losses, observed
 from clickleaf.model.head import Encoder
 
 MOST_PAIRED_FIELDS = 128
-_RATE_STEP = 2.5
+RATE_STEP = 2.5
 _RUNS = 8
 _LEAF_SCALE, _RAW_SCALE = 0.02, 0.1
 
@@ -81,9 +81,9 @@ def search_rate(attempt: Callable[[float], Trial], lowest: int, highest: int, do
 
     @cache
     def at(step: int) -> Trial:
-        return replace(attempt(_RATE_STEP**step), scale=_RATE_STEP**step)
+        return replace(attempt(RATE_STEP**step), scale=RATE_STEP**step)
 
-    step = 0
+    step = min(max(lowest, 0), highest)
     for direction, needed in ((-1, 0.0), (1, doubt)):
         while lowest <= step + direction <= highest and at(step + direction).beats(at(step), needed):
             step += direction
