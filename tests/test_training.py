@@ -198,8 +198,8 @@ def test_position_bias_does_not_reorder_ads():
     p = metrics.sigmoid(-1.5 + 0.3 * ad - 0.8 * (slot - 1))
     frame = pd.DataFrame({"ad_id": ad, "slot": slot, "click": random.random(80_000) < p})
     assert frame.groupby("ad_id")["click"].mean().is_monotonic_decreasing
-    for recipe in ("auto", "online"):
-        model = clickleaf.train(frame, "click", position="slot", recipe=recipe)
+    for recipe, memory in (("auto", 2), ("online", 2), ("online", 0.01)):
+        model = clickleaf.train(frame, "click", position="slot", recipe=recipe, memory=memory)
         at_top = model.predict({"ad_id": np.arange(4)})
         np.testing.assert_allclose(at_top, metrics.sigmoid(-1.5 + 0.3 * np.arange(4)), rtol=0.1)
         assert (np.diff(at_top) > 0).all()

@@ -140,7 +140,7 @@ def _why_unusable(sample: list[Cells]) -> str | None:
 
 def _weight_unit(sample: list[Cells]) -> float:
     """Weights count impressions. Those that average far under 1 were normalised, and are scaled back."""
-    mean = float(np.concatenate([labels.read_amounts(cells, "a weight") for cells in sample] or [[1.0]]).mean())
+    mean = float(np.concatenate([labels.read_amounts(cells, "a weight") for cells in sample] or [np.ones(1)]).mean())
     return mean if 0 < mean < 0.25 else 1.0
 
 

@@ -211,7 +211,7 @@ class _HeadFitting:
         assert head.last
 
         def lesson(batch: Batch) -> Examples:
-            return head.examples(*self._part(fitting.model.sampled(batch)))
+            return head.examples(*self._part(fitting.model.with_slots(fitting.model.sampled(batch))))
 
         kept = [head.examples(*whole)] if fitting.thinning.keeps_all else None
         for number in range(1, self.trial.passes + 1):
