@@ -84,10 +84,8 @@ class Ranker:
         return Ranked(items, batch, order, propensities, lambda row: merged(context, features(row)))
 
     def _thompson(self, batch: Batch, logits: F64, bids: F64, top: int) -> tuple[I64, F64]:
-        """Doubt that all candidates share cannot change their order, so it is left out of the draws."""
-        variance = self.model.spread(batch, steady=True) ** 2
-        noise = self.random.standard_normal((_DRAWS, len(logits)), np.float32) * np.sqrt(variance - variance.min())
-        orders = np.argsort(-bids * sigmoid(logits + noise), axis=1)[:, :top]
+        drawn = draw_logits(logits, self.model.spread(batch, steady=True), self.random, _DRAWS)
+        orders = np.argsort(-bids * sigmoid(drawn), axis=1)[:, :top]
         return orders[0], (orders == orders[0]).mean(axis=0)
 
     def _inline(
@@ -127,6 +125,15 @@ class Ranker:
             lambda order: [catalog.ids[n].as_py() for n in places[order]],
             lambda row: catalog.row(places[row]),
         )
+
+
+def draw_logits(logits: F64, spreads: F64, random: np.random.Generator, draws: int) -> F64:
+    """Draws from the posterior, with a request's candidates along the last axis.
+
+    Doubt that all of them share cannot change their order, so it is left out.
+    """
+    own = np.sqrt(spreads**2 - (spreads**2).min(axis=-1, keepdims=True))
+    return np.asarray(logits + own * random.standard_normal((draws, *logits.shape), np.float32))
 
 
 def _ids(rows: list[Row]) -> list[Any]:

@@ -89,15 +89,18 @@ class Guard(msgspec.Struct, dict=True):
                 )
         return suspect
 
-    def watch(self, batch: Batch, expected: F64, orphan_share: float) -> Fault | None:
-        """Take in released rows. Returns a fault if one has just been found."""
+    def watch(self, batch: Batch, expected: F64, orphan_share: float, coming: F64) -> Fault | None:
+        """Take in released rows, and return a fault if one has just been found.
+
+        `coming` is the clicks so far, and the expectation, of the impressions that still wait.
+        """
         members, values = self.signals.measure(batch, expected, orphan_share)
         through = float(batch.time.max()) + 1e-6
         for ailing in self.open_faults:
             if not ailing.by_operator and _has_healed(ailing, values @ members[ailing.segment]):
                 ailing.end = through
         self._add(members * ~self.suspects(batch) @ values.T, float(batch.time.min()))
-        fault = self._shifted_share() or self._shifted_clicks()
+        fault = self._shifted_share() or self._shifted_clicks(coming)
         if fault:
             self.faults.append(fault)
             self.trips, self.suspicious = self.trips + 1, False
@@ -123,19 +126,26 @@ class Guard(msgspec.Struct, dict=True):
                 np.concatenate([self.cells[dropped:], [totals]]),
             )
 
-    def _shifted_clicks(self) -> Fault | None:
+    def _surprise(self, run: F64, before: F64) -> tuple[F64, F64]:
+        """How unlike the clicks `before` it a run's are, as a deviance that is 0 for a usual swing, and as a ratio."""
+        clicks, expected = run[..., CLICKS], run[..., EXPECTED] + 1e-9
+        pooled = (clicks + before[..., CLICKS]) / (expected + before[..., EXPECTED])
+        deviance = _deviance(clicks, expected * pooled) + _deviance(before[..., CLICKS], before[..., EXPECTED] * pooled)
+        ratio = (clicks + 0.5) / (expected * before[..., CLICKS] / before[..., EXPECTED] + 0.5)
+        return deviance * (np.abs(np.log(ratio)) >= max(_LEAST_LOG_RATIO, _SWINGS * self.volatility)), ratio
+
+    def _shifted_clicks(self, coming: F64) -> Fault | None:
         if not len(self.starts):
             return None
         trailing = np.cumsum(self.cells[::-1, :, :ROWS], axis=0)
         before = self.baseline + trailing[-1] - trailing + _PRIOR_CLICKS
-        clicks, expected = trailing[..., CLICKS], trailing[..., EXPECTED] + 1e-9
+        clicks, expected = trailing[..., CLICKS], trailing[..., EXPECTED]
         usual = before[..., CLICKS] / before[..., EXPECTED]
-        pooled = (clicks + before[..., CLICKS]) / (expected + before[..., EXPECTED])
-        deviance = _deviance(clicks, expected * pooled) + _deviance(before[..., CLICKS], before[..., EXPECTED] * pooled)
-        ratio = (clicks + 0.5) / (expected * usual + 0.5)
-        deviance[np.abs(np.log(ratio)) < max(_LEAST_LOG_RATIO, _SWINGS * self.volatility)] = 0
+        deviance, ratio = self._surprise(trailing, before)
         run, segment = np.unravel_index(np.argmax(deviance), deviance.shape)
-        self.suspicious = bool(deviance[run, segment] > _SUSPICIOUS)
+        # Impressions that still wait can only gain clicks, so a flood among them is a warning a window early.
+        early, early_ratio = self._surprise(trailing[:, 0] + coming, before[:, 0])
+        self.suspicious = bool(max(deviance[run, segment], (early * (early_ratio > 1)).max()) > _SUSPICIOUS)
         if deviance[run, segment] <= _BROKEN:
             return None
         if deviance[run, 0] > 0.7 * deviance[run, segment]:  # a large segment is only the likeliest witness

@@ -71,6 +71,9 @@ class Joiner(msgspec.Struct, dict=True):
     def waiting(self) -> int:
         return self.size - self.released
 
+    def waiting_clicks(self) -> int:
+        return int(np.count_nonzero(self.queue.delay[self.released : self.size] <= self.window))
+
     @cached_property
     def _index(self) -> I32:
         """Each slot holds an entry's place plus 1."""

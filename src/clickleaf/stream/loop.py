@@ -174,14 +174,18 @@ class Loop(msgspec.Struct):
             self.guard = Guard.watching(self.model.schema, medians, self.model.volatility)
         return self.guard
 
+    def _expected(self, batch: Batch) -> F64:
+        return sigmoid(batch.notes[_EXPECTED]) * batch.trials * self.coverage
+
     def _judge(self, released: Batch, now: float, folder: Folder) -> None:
         guard = self.watcher(released)
         self.held.append(released)
         if self.settings.guard:
             ailing = guard.open_faults
-            fault = guard.watch(
-                released, sigmoid(released.notes[_EXPECTED]) * released.trials * self.coverage, self.orphan_share
+            coming = np.array(
+                [self.joiner.waiting_clicks(), sum(self._expected(batch).sum() for batch in self.waiting)]
             )
+            fault = guard.watch(released, self._expected(released), self.orphan_share, coming)
             for healed in (healed for healed in ailing if healed.end is not None):
                 progress.note(f"{spell(now, 'UTC')}: healthy again, after: {healed.reason}")
             if fault:
