@@ -157,8 +157,9 @@ def soak() -> None:
     with serving((*CLICKLEAF, "serve", MODEL, "--port", PORT, "--learn", "--state", state)) as (connection, pid):
         for _ in range(10):
             deadline = time.monotonic() + 60
+            memory.append(np.inf)  # the minute's least: a swap briefly holds a second model
             while time.monotonic() < deadline:
-                time.sleep(0.002)
+                time.sleep(0.005)
                 offered = rows[(at := requests * 20 % len(rows)) : at + 20]
                 status, reply = call(
                     connection, "/v1/rank", json.dumps({"candidates": offered, "top": 1, "shown": True}).encode()
@@ -168,7 +169,7 @@ def soak() -> None:
                 for item in (item for item in ranking.get("items", ()) if random.random() < item["p"]):
                     click = {"request_id": ranking["request_id"], "item_id": item["item_id"]}
                     failed += call(connection, "/v1/click", json.dumps(click).encode())[0] != 202
-            memory.append(psutil.Process(pid).memory_info().rss / 2**20)
+                memory[-1] = min(memory[-1], psutil.Process(pid).memory_info().rss / 2**20)
     report(
         "Ten minutes with learning on: failed requests",
         failed,

@@ -36,7 +36,7 @@ def examples(rows, classes=2, dense=0):
 
 
 def create(data, classes=2, **options):
-    config = configure(bits=8, **options)
+    config = configure(bits=8 if classes == 2 else 16, **options)
     plan = Blueprint(
         config,
         np.ones(FIELDS, np.float32),

@@ -124,9 +124,9 @@ def test_signal_that_lies_only_in_pairs(learner):
 
 
 def test_l1_makes_a_smaller_snapshot(tmp_path):
-    frame = make_log(20_000).assign(user_id=np.random.default_rng(0).integers(0, 10_000, 20_000))
+    frame = make_log(100_000).assign(user_id=np.random.default_rng(0).integers(0, 50_000, 100_000))
     for l1 in (0, 2):
-        clickleaf.train(frame, "click", recipe="online", learner="ftrl", l1=l1, bits=16).snapshot().save(
+        clickleaf.train(frame, "click", recipe="online", learner="ftrl", l1=l1, bits=18).snapshot().save(
             tmp_path / str(l1)
         )
     assert (tmp_path / "2").stat().st_size < (tmp_path / "0").stat().st_size / 2

@@ -84,10 +84,16 @@ class HierarchicalSoftmax(ClassLearner, tag="hierarchical-softmax"):
 
 
 @kernel()
+def _place(table: F32, tree: _Tree, hashed: np.uint32, node: int) -> np.uint64:
+    """Neighbouring hashes, such as those of a number's bins, must lie a whole tree of nodes apart."""
+    return place(table, np.uint32(signed(hashed) * (len(tree.children) | 1) + node))
+
+
+@kernel()
 def _second_child_chance(table: F32, tree: _Tree, examples: Examples, row: int, node: int) -> float:
     logit = tree.prior_logits[node]
     for entry in entries(examples, row):
-        logit += table[place(table, examples.hashes[entry] + np.uint32(node)), 0] * examples.values[entry]
+        logit += table[_place(table, tree, examples.hashes[entry], node), 0] * examples.values[entry]
     return observed_rate(logit, 1.0, 1.0)
 
 
@@ -104,14 +110,14 @@ def _learn(table: F32, tree: _Tree, rates: F32, examples: Examples, start: int, 
         while step >= 0:
             if ahead >= 0:
                 for entry in entries(examples, row + 1):
-                    prefetch(table, 2 * signed(place(table, examples.hashes[entry] + np.uint32(ahead // 2))))
+                    prefetch(table, 2 * signed(_place(table, tree, examples.hashes[entry], ahead // 2)))
                 ahead = tree.above[ahead // 2]
             node = step // 2
             slope = np.float32(
                 (_second_child_chance(table, tree, examples, row, node) - step % 2) * examples.trials[row]
             )
             for entry in entries(examples, row):
-                at, change = (place(table, examples.hashes[entry] + np.uint32(node)), slope * examples.values[entry])
+                at, change = (_place(table, tree, examples.hashes[entry], node), slope * examples.values[entry])
                 squares = table[at, 1] = table[at, 1] + change * change
                 table[at, 0] -= adagrad_rate(rates[examples.fields[entry]], squares) * change
             step = tree.above[node]

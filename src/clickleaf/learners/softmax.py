@@ -67,7 +67,8 @@ class Softmax(ClassLearner, tag="softmax"):
 
 @kernel()
 def _start(weights: F32, classes: int, hashed: np.uint32) -> int:
-    return int(np.int64(hashed) & (len(weights) - classes - 1))
+    """Neighbouring hashes, such as those of a number's bins, must lie a whole run of classes apart."""
+    return int(np.int64(hashed) * (classes | 1) & (len(weights) - classes - 1))
 
 
 @kernel(reorder=True)
