@@ -87,7 +87,7 @@ def test_the_guard_trips_says_why_and_reconnects(fault, reason, world, tmp_path)
     if fault != "feature":
         run(world, tmp_path / "unguarded", damaged, during, guard=False)
         harm = level(tmp_path / "unguarded", watched, during) / level(tmp_path / "during", watched, during)
-        assert harm != pytest.approx(1, abs=0.04 if fault == "tablet" else 0.1)
+        assert harm > 1.05 if fault == "doubled" else harm < (0.95 if fault == "cut" else 0.99)
 
 
 def test_late_clicks_are_corrected(tmp_path):

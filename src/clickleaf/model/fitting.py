@@ -34,7 +34,7 @@ from clickleaf.model.tuning import Trial
 
 _MOST_SAMPLED_ROWS = 500_000
 _HISTORY_CROSSES = 6
-_LEAST_JITTER = 0.01
+_LEAST_JITTER = 0.018
 _LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 
 
@@ -103,7 +103,7 @@ class Fitting:
         heads[0].audition()
         for fresh in heads[1:]:
             swing = volatility(held, heads[0].held_logits) if held.clicks.any() else 0.0
-            fresh.last = replace(fresh.last, jitter=max(swing / 4, _LEAST_JITTER))
+            fresh.last = replace(fresh.last, jitter=max(swing / 3, _LEAST_JITTER))
             fresh.audition()
         if model.treatments:
             featuring.count(model.treatments, self._rows(held_out=True), self.folds)
