@@ -155,7 +155,8 @@ class Loop(msgspec.Struct):
         rows = replace(rows, clicks=rows.trials * ~np.isnan(delays), coverage=self.coverage)
         if self.model.slots and (slots > 0).any():
             rows = self._in_slots(rows, slots)
-        return rows.take(slots != UNCONFIRMED) if (slots == UNCONFIRMED).any() else rows
+        telling = (slots != UNCONFIRMED) & (rows.trials > 0)  # rows from before an `adopt` may lack its columns
+        return rows if telling.all() else rows.take(telling)
 
     def _in_slots(self, rows: Batch, slots: F64) -> Batch:
         """Rows were scored before their slots, which count from 1, were known."""
