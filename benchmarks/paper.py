@@ -56,7 +56,7 @@ def page() -> None:
     logs = {
         "Criteo": (PUBLIC["criteo"].path("train"), PUBLIC["criteo"].options),
         "Flights": (PUBLIC["flights"].path("train"), PUBLIC["flights"].options),
-        "Simulator": (clickleaf.simulate(500_000), {"label": "click", "time": "time", "position": "position"}),
+        "Simulator": (clickleaf.simulate(250_000), {"label": "click", "time": "time", "position": "position"}),
     }
     found = {}
     for name, (data, options) in logs.items():

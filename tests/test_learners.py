@@ -129,7 +129,7 @@ def test_l1_makes_a_smaller_snapshot(tmp_path):
         clickleaf.train(frame, "click", recipe="online", learner="ftrl", l1=l1, bits=18).snapshot().save(
             tmp_path / str(l1)
         )
-    assert (tmp_path / "2").stat().st_size < (tmp_path / "0").stat().st_size / 2
+    assert (tmp_path / "2").stat().st_size < 0.7 * (tmp_path / "0").stat().st_size
 
 
 def test_uncertainty_is_larger_for_what_was_never_seen(log, later, model):

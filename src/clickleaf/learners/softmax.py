@@ -25,7 +25,7 @@ class Softmax(ClassLearner, tag="softmax"):
     def create(cls, blueprint: Blueprint) -> Self:
         counts = blueprint.class_counts + 0.5
         weights, squares = (class_weights(blueprint, (), spare=len(counts)) for _ in range(2))
-        return cls(blueprint.rates(0.3), weights, squares, np.log(counts / counts.sum()).astype(np.float32))
+        return cls(blueprint.rates(0.12), weights, squares, np.log(counts / counts.sum()).astype(np.float32))
 
     @property
     def classes(self) -> int:
