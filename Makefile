@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint accuracy benchmarks lock
+.PHONY: demo test bounds lint accuracy benchmarks lock
 
 demo: .venv/.installed
 	$(BIN)/clickleaf demo
 
 test: .venv/.installed
 	$(BIN)/pytest
+
+bounds: .venv/.installed
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

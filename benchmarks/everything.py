@@ -5,6 +5,18 @@ import sys
 
 from harness import HERE
 
-NAMES = ("accuracy", "default_model", "forest", "online", "learners", "features", "live", "serving", "paper")
+NAMES = (
+    "accuracy",
+    "default_model",
+    "forest",
+    "online",
+    "learners",
+    "features",
+    "live",
+    "serving",
+    "scale",
+    "shapes",
+    "paper",
+)
 statuses = [subprocess.run([sys.executable, HERE / f"{name}.py"]).returncode for name in NAMES]
 sys.exit(any(statuses))

@@ -109,18 +109,24 @@ def test_redis_fields_a_decoder_and_a_gap(setting, server, tmp_path):
         stream.run(True)
 
 
-def test_kafka_with_several_partitions(setting, tmp_path):
-    model, events, expected = setting
+@pytest.fixture
+def kafka():
+    """A producer, and the cluster's address."""
     address = os.environ.get("CLICKLEAF_TEST_BROKER")
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": address} if address else {"test.mock.num.brokers": 1, "log_level": 0}
     )
     broker = next(iter(producer.list_topics(timeout=10).brokers.values()))
+    return producer, f"kafka://{broker.host}:{broker.port}"
+
+
+def test_kafka_with_several_partitions(setting, kafka, tmp_path):
+    (model, events, expected), (producer, address) = setting, kafka
     topics = [f"{name}-{uuid.uuid4().hex[:8]}" for name in events]
     for topic, messages in zip(topics, events.values(), strict=True):
         for message in messages:
             producer.produce(topic, message, json.loads(message)["request_id"])
     producer.flush()
-    sources = [f"kafka://{broker.host}:{broker.port}/{topic}" for topic in topics]
+    sources = [f"{address}/{topic}" for topic in topics]
     for _ in range(2):
         assert Stream(model, *sources, tmp_path / "state").run(True) == expected

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import clickleaf
 from clickleaf import InputError
-from clickleaf.stream import join_files
+from clickleaf.stream import join_buckets
 
 
 def join(folder, impressions, clicks, window="10s", **options):
@@ -46,7 +46,7 @@ EVENTS = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 120)), max_size=6
 @given(EVENTS.filter(bool), EVENTS, st.sampled_from([2, 7, 1000]))
 def test_it_equals_a_plain_batch_join(tmp_path_factory, impressions, clicks, step):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(join_files, "_STEP_ROWS", step)
+        patch.setattr(join_buckets, "_STEP_ROWS", step)
         rows, report = join(tmp_path_factory.mktemp("join"), impressions, clicks)
     shown = {key: min(time for other, time in impressions if other == key) for key, _ in impressions}
     delays = {key: [t - time for other, t in clicks if other == key and t - time >= -10] for key, time in shown.items()}

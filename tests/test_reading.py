@@ -17,9 +17,9 @@ from clickleaf.config import configure
 from clickleaf.data.batch import Batch
 from clickleaf.data.inference import infer_schema
 from clickleaf.data.log import Log
+from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.readers import blocks, delimited, sparse_text
 from clickleaf.data.readers.plain_cells import split_plain
-from clickleaf.data.spool import in_learning_order
 
 CLEAN = "click,ad,price,visits\n1,a,1.5,3\n0,b,,4\n0,a,2.25,\n1,c,10.0,7\n0,,3.5,1\n0,b,0.5,2\n"
 
@@ -258,9 +258,8 @@ def test_time_adds_a_local_hour_and_weekday_and_narrows_the_log():
 @pytest.mark.parametrize("budget", [10**9, 200_000])
 def test_rows_are_ordered_by_time_in_memory_or_on_disk(budget):
     frame = timed(make_log(20_000))
-    ordered, shuffled = (read(rows, time="time")[1] for rows in (frame, frame.sample(frac=1, random_state=0)))
-    pieces = (shuffled.take(slice(at, at + 1000)) for at in range(0, 20_000, 1000))
-    with in_learning_order(pieces, budget, timed=True, seed=0) as spool:
+    (schema, ordered), shuffled = read(frame, time="time"), frame.sample(frac=1, random_state=0)
+    with in_learning_order(Log(shuffled, schema.config), lambda log: log.batches(schema), budget) as spool:
         result = Batch.concatenate(list(spool))
     assert_same(result, ordered)
     assert result.serial.tolist() == list(range(20_000))

@@ -16,7 +16,6 @@ TUNED = {
     "cat_l2": 50,
     "lambda_l2": 20,
     "max_cat_threshold": 16,
-    "verbosity": -1,
 }
 
 
@@ -39,14 +38,16 @@ class CatBoost:
 class LightGbm:
     """Stops likewise. Categories are native, with those seen under 10 times as missing."""
 
-    def __init__(self, frame: pd.DataFrame, labels: pd.Series, categories: list[str]) -> None:
+    def __init__(self, frame: pd.DataFrame, labels: pd.Series, categories: list[str], settings: Any = TUNED) -> None:
         import lightgbm
 
         counts = {name: frame[name].value_counts() for name in categories}
         self.levels = {name: seen.index[seen >= 10] for name, seen in counts.items()}
         frame, cut = self._typed(frame), len(frame) * 9 // 10
         train, held = lightgbm.Dataset(frame[:cut], labels[:cut]), lightgbm.Dataset(frame[cut:], labels[cut:])
-        self.model = lightgbm.train(TUNED, train, 5000, [held], callbacks=[lightgbm.early_stopping(50, verbose=False)])
+        self.model = lightgbm.train(
+            settings | {"verbosity": -1}, train, 5000, [held], callbacks=[lightgbm.early_stopping(50, verbose=False)]
+        )
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame:
         coded = {

@@ -69,6 +69,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     recipe: Recipe = "auto"
     trees: Annotated[int, Meta(ge=1, le=20_000)] | None = None
     leaves: Annotated[int, Meta(ge=2, le=131_072)] | None = None
+    tree_rows: Annotated[int, Meta(ge=1000)] | None = None
     forest: str | None = None
     learner: str = "logistic"
     schedule: Schedule | None = None

@@ -1,12 +1,18 @@
 """The exceptions that users are expected to meet, and help in wording them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_SECRETS = re.compile(r"""(?<=://)[^\s?/:]*:[^\s?]*@|\?[\w.]+=(\S*[^\s.,:'"])?""")
 
 
 class InputError(ValueError):
     """Data, options or a model file that cannot be used. The message says where, why and what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class MissingExtraError(ImportError):
@@ -40,3 +46,8 @@ def shown(value: object) -> str:
     """A user's value, quoted and cut so that it cannot flood or drive a terminal."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def without_secrets(text: str) -> str:
+    """The text with each URL's user, password and settings left out."""
+    return _SECRETS.sub("", text) if "://" in text else text

@@ -95,19 +95,38 @@ def auc(p: Array, clicks: Array, trials: Array) -> float | None:
     return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
 
 
+def terms(p: Array, clicks: Array, trials: Array) -> F64:
+    """What scores are sums of: for each row 1, its clicks, trials, loss and expected clicks."""
+    return np.stack([np.ones(len(p)), clicks, trials, losses(p, clicks, trials), p * trials])
+
+
+def score_cells(ranks: Array, sums: F64, background: float) -> Scores:
+    """From the `terms` of rows, or of sets of rows that rank alike. NE divides by the entropy of `background`."""
+    rows, clicks, trials, loss, expected = sums.sum(axis=1).tolist()
+    loss /= max(trials, 1e-300)
+    calibration = expected / clicks if clicks else None
+    return Scores(round(rows), loss, loss / entropy(background), calibration, auc(ranks, sums[1], sums[2]))
+
+
 def score(p: Array, clicks: Array, trials: Array, background: float) -> Scores:
-    """NE divides by the entropy of `background`, the training data's click rate."""
-    loss = log_loss(p, clicks, trials)
-    calibration = float((p * trials).sum() / clicks.sum()) if clicks.any() else None
-    return Scores(len(p), loss, loss / entropy(background), calibration, auc(p, clicks, trials))
+    return score_cells(p, terms(p, clicks, trials), background)
+
+
+def difference_sums(p: Array, other: Array, clicks: Array, trials: Array) -> F64:
+    gaps = losses(p, clicks, trials) - losses(other, clicks, trials)
+    return np.array([gaps.sum(), trials.sum(), gaps @ gaps, gaps @ trials, trials @ trials])
+
+
+def difference_from(sums: F64) -> Interval:
+    gaps, trials, squares, products, trial_squares = sums.tolist()
+    mean = gaps / trials
+    margin = 1.96 * math.sqrt(max(squares - 2 * mean * products + mean**2 * trial_squares, 0)) / trials
+    return Interval(mean, mean - margin, mean + margin)
 
 
 def paired_difference(p: Array, other: Array, clicks: Array, trials: Array) -> Interval:
     """Log loss of `p` minus that of `other` on the same rows. Negative means that `p` is better."""
-    differences = losses(p, clicks, trials) - losses(other, clicks, trials)
-    mean = float(differences.sum() / trials.sum())
-    margin = 1.96 * float(np.sqrt(np.square(differences - mean * trials).sum()) / trials.sum())
-    return Interval(mean, mean - margin, mean + margin)
+    return difference_from(difference_sums(p, other, clicks, trials))
 
 
 def compare(p: Array, baseline: Array, clicks: Array, trials: Array, background: float) -> Comparison:

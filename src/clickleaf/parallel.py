@@ -3,9 +3,12 @@
 import os
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -13,10 +16,22 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_MOST_THREADS = ContextVar("most threads", default=1024)
+
+
 def thread_count(requested: int | None) -> int:
-    if requested:
-        return requested
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(requested or cores, _MOST_THREADS.get())
+
+
+@contextmanager
+def at_most(threads: int) -> Iterator[None]:
+    """For work that has only its share of a machine, whatever it asks for."""
+    token = _MOST_THREADS.set(threads)
+    try:
+        yield
+    finally:
+        _MOST_THREADS.reset(token)
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> Iterator[Result]:
@@ -52,3 +67,8 @@ def die_with_parent() -> None:
 
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def stop_on_signals(stopping: threading.Event) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from clickleaf.cli.options import PRESAMPLED, READING, TRAINING, Data, Json, ModelFile, taking
+from clickleaf.cli.options import PRESAMPLED, READING, TRAINING, Cluster, Data, Json, ModelFile, taking
 from clickleaf.cli.printing import print_columns, print_comparison, print_json, print_scores, print_table
-from clickleaf.errors import InputError
+from clickleaf.errors import InputError, without_secrets
 from clickleaf.files import check_output
+from clickleaf.stores import is_url
 
 
 def open_log(data: list[str], options: dict[str, Any]) -> Any:
@@ -23,8 +24,12 @@ def open_log(data: list[str], options: dict[str, Any]) -> Any:
 @taking(TRAINING)
 def train(
     data: Data,
-    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Where to save the model.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="MODEL", help="Where to save the model.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the log is read, and stop.")] = False,
+    cluster: Cluster = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where a long run keeps its progress. Default: MODEL.checkpoint.")
+    ] = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -34,21 +39,25 @@ def train(
     log = open_log(data, options)
     if out:
         check_output(out, log.files)
+    from clickleaf.data.paths import name_of
     from clickleaf.model import training
     from clickleaf.model.description import describe_columns
 
-    schema = training.prepare(log)
-    columns = describe_columns(schema)
     if dry_run or out is None:
-        return _dry_run(log, schema, columns, json)
-    print_columns(columns, sys.stderr if json else sys.stdout)
-    model = training.fit(log, schema)
+        schema = training.prepare(log)
+        return _dry_run(log, schema, describe_columns(schema), json)
+    with log.on(cluster) as log:
+        schema = training.prepare(log)
+        print_columns(describe_columns(schema), sys.stderr if json else sys.stdout)
+        model = training.fit(log, schema, checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")
     model.save(out)
     if json:
         scores = {"held_out": model.held_out, "baseline": model.held_out_baseline}
-        print_json({"model": str(out), "rows": model.rows, "columns": describe_columns(model.schema)} | scores)
+        print_json(
+            {"model": without_secrets(out), "rows": model.rows, "columns": describe_columns(model.schema)} | scores
+        )
         return None
-    print(f"\nLearned from {model.rows:,} rows, and saved {out}.")
+    print(f"\nLearned from {model.rows:,} rows, and saved {without_secrets(out)}.")
     if model.held_out:
         print_comparison("held out", model.held_out, model.held_out_baseline)
     return None
@@ -74,7 +83,7 @@ def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None
 def update(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the result. It may be MODEL itself.")],
+    out: Annotated[str, typer.Option(metavar="MODEL", help="Where to save the result. It may be MODEL itself.")],
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -87,12 +96,12 @@ def update(
     before = loaded.rows
     loaded.update(data, **options).save(out)
     if json:
-        print_json({"model": str(out), "rows": loaded.rows - before, "total_rows": loaded.rows})
+        print_json({"model": without_secrets(out), "rows": loaded.rows - before, "total_rows": loaded.rows})
     else:
-        print(f"Learned from {loaded.rows - before:,} more rows, and saved {out}.")
+        print(f"Learned from {loaded.rows - before:,} more rows, and saved {without_secrets(out)}.")
 
 
-def snapshot(model: ModelFile, out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save it.")]) -> None:
+def snapshot(model: ModelFile, out: Annotated[str, typer.Option(metavar="MODEL", help="Where to save it.")]) -> None:
     """Save a smaller copy of a model, which scores the same and cannot learn."""
     from clickleaf.model.loading import load
 

@@ -8,8 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, folders or globs; - for stdin.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Data = Annotated[
+    list[str], typer.Argument(metavar="DATA...", help="Files, folders or globs, here or at s3://; - for stdin.")
+]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model file.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, or with local:N on so many workers.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Columns = Annotated[str, typer.Option(metavar="A,B", help="Columns of the input to copy to the output.")]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of the random numbers.")]
@@ -51,6 +56,7 @@ TRAINING: dict[str, list[Option]] = {
         ("learner", str, "NAME", "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."),
         ("trees", int, "N", "How many trees. Default: as many as help on held-out rows."),
         ("leaves", int, "N", "The most leaves in a tree."),
+        ("tree_rows", int, "N", "The most rows that trees grow on. Default: 500,000."),
         ("forest", str, "FILE", "Use this LightGBM or XGBoost model instead of growing trees."),
         ("top_features", int, "K", "Keep only the K most important columns."),
         ("schedule", str, "NAME", "per-coordinate, per-weight-sqrt, per-weight, global or constant."),

@@ -1,11 +1,10 @@
 """The commands that apply a model to a log."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from clickleaf.cli.options import PRESAMPLED, READING, Columns, Data, Json, ModelFile, names, taking
+from clickleaf.cli.options import PRESAMPLED, READING, Cluster, Columns, Data, Json, ModelFile, names, taking
 from clickleaf.cli.printing import print_comparison, print_json, print_scores
 from clickleaf.files import check_output
 
@@ -16,10 +15,11 @@ _OUT_HELP = "A .csv, .tsv, .parquet or .jsonl file."
 def predict(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help=f"{_OUT_HELP} Default: CSV on stdout.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help=f"{_OUT_HELP} Default: CSV on stdout.")] = None,
     columns: Columns = "",
     uncertainty: Annotated[bool, typer.Option("--uncertainty", help="Add p_std, for --learner bopr.")] = False,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="With many classes, list this many.")] = None,
+    cluster: Cluster = None,
     **options: Any,
 ) -> None:
     """Write each row's click probability, as column p, in input order."""
@@ -32,8 +32,9 @@ def predict(
     log = loaded.open(data, **options)
     if out:
         check_output(out, [*log.files, str(model)])
-    tables = prediction_tables(loaded, log, names(columns), top, uncertainty)
-    write_tables(progress.counting(tables, "Predicting") if out else tables, out)
+    with log.on(cluster) as log:
+        tables = prediction_tables(loaded, log, names(columns), top, uncertainty)
+        write_tables(progress.counting(tables, "Predicting") if out else tables, out)
 
 
 @taking({"Reading": [*READING["Reading"], PRESAMPLED]})
@@ -50,9 +51,10 @@ def evaluate(
     baseline: Annotated[
         str | None, typer.Option(metavar="COL", help="Another model's predictions to compare with.")
     ] = None,
-    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="Another model to compare with.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write charts, as one page.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="MODEL", help="Another model to compare with.")] = None,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write charts, as one page.")] = None,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="With many classes, the k of top-k accuracy.")] = 5,
+    cluster: Cluster = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -61,7 +63,7 @@ def evaluate(
     from clickleaf.model.loading import load
 
     given = {name: value for name, value in options.items() if value is not None}
-    given |= {"against": against and load(against), "html": html}
+    given |= {"against": against and load(against), "html": html, "cluster": cluster}
     result = scores.evaluate(
         load(model), data, replay=replay, label_delay=label_delay, by=by, baseline=baseline, top=top, **given
     )
@@ -78,7 +80,7 @@ def evaluate(
 def transform(
     model: ModelFile,
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="FILE", help=_OUT_HELP)],
+    out: Annotated[str, typer.Option(metavar="FILE", help=_OUT_HELP)],
     columns: Columns = "",
     prune: Annotated[bool, typer.Option(help="Leave out variables that look like noise.")] = True,
     **options: Any,

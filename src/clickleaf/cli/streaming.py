@@ -1,15 +1,16 @@
 """The commands of the live loop."""
 
 import importlib
-import signal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from clickleaf.cli.options import Json, names
+from clickleaf.cli.options import Cluster, Json, names
 from clickleaf.cli.printing import print_json, print_table
 from clickleaf.errors import InputError, needs_extra
+from clickleaf.files import absolute
+from clickleaf.parallel import stop_on_signals
 
 
 def _duration(text: str) -> Any:
@@ -25,26 +26,44 @@ _SOURCE = "A path, kafka://host:port/topic or redis://host:port/stream."
 _HORIZON = "How long a late click is still recognised. Default: 1d."
 
 
+UntilEnd = Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")]
+DecoderName = Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="From a message to a dict.")]
+_LOG = "A file, folder or glob; or a kafka:// topic, which several joiners then share."
+
+
 def join(
-    impressions: Annotated[str, typer.Argument(metavar="IMPRESSIONS", help="A file, folder or glob.")],
-    clicks: Annotated[str, typer.Argument(metavar="CLICKS", help="A file, folder or glob.")],
+    impressions: Annotated[str, typer.Argument(metavar="IMPRESSIONS", help=_LOG)],
+    clicks: Annotated[str, typer.Argument(metavar="CLICKS", help=_LOG)],
     window: Annotated[str, _duration("How long an impression waits for its click.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file; or a topic.")],
     key: Key = "",
     time: Annotated[str, typer.Option(metavar="COL", help="The time column of both logs.")] = "time",
     complete: Complete = False,
     horizon: Annotated[str, _duration(_HORIZON)] = "1d",
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="Of times that name no offset.")] = "UTC",
     time_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="As for strptime, if ambiguous.")] = None,
+    memory: Annotated[float | None, typer.Option(metavar="GB", help="The memory to aim for. Default: 2.")] = None,
+    cluster: Cluster = None,
+    until_end: UntilEnd = False,
+    decoder: DecoderName = None,
     json: Json = False,
 ) -> None:
     """Label a log of impressions from a log of clicks."""
     import msgspec
 
+    options: dict[str, Any] = {"key": tuple(names(key)), "time": time, "horizon": horizon, "memory": memory}
+    options |= {"timezone": timezone, "time_format": time_format}
+    if any(address.startswith(("kafka://", "redis://")) for address in (impressions, clicks, out)):
+        if cluster:
+            raise InputError("Topics need no --cluster: start this command on each machine, and they share the work.")
+        with needs_extra("kafka"):
+            from clickleaf.stream.join_topics import TopicJoiner
+        joiner = TopicJoiner(impressions, clicks, window, out, decoder=_function(decoder), **options)
+        stop_on_signals(joiner.stopping)
+        return (print_json if json else _print_figures)(joiner.run(until_end, complete))
     from clickleaf.stream import join_files
 
-    options: dict[str, Any] = {"time": time, "horizon": horizon, "timezone": timezone, "time_format": time_format}
-    report = join_files.join(impressions, clicks, window, out, key=names(key), complete=complete, **options)
+    report = join_files.join(impressions, clicks, window, out, complete=complete, cluster=cluster, **options)
     if json:
         return print_json(report)
     _print_figures(msgspec.structs.asdict(report))
@@ -53,12 +72,13 @@ def join(
 
 
 def stream(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model to start from. It is not changed.")],
-    impressions: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
-    clicks: Annotated[str, typer.Option(metavar="SOURCE", help=_SOURCE)],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The model to start from. It is not changed.")],
     state: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its model, and resumes from.")],
+    impressions: Annotated[str | None, typer.Option(metavar="SOURCE", help=_SOURCE)] = None,
+    clicks: Annotated[str | None, typer.Option(metavar="SOURCE", help=_SOURCE)] = None,
+    joined: Annotated[str | None, typer.Option(metavar="SOURCE", help="In place of both: what `join` writes.")] = None,
     window: Annotated[str | None, _duration("How long to wait for a click. Default: the label delay, or 10m.")] = None,
-    until_end: Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")] = False,
+    until_end: UntilEnd = False,
     complete: Complete = False,
     publish: Annotated[str | None, typer.Option(metavar="URL", help="A folder or URL for servers to follow.")] = None,
     key: Key = "",
@@ -74,13 +94,16 @@ def stream(
     retention: Annotated[str | None, _duration("How long joined rows stay on disk. Default: 7d.")] = None,
     guard: Annotated[bool | None, typer.Option(help="Stop learning from a broken stream. Default: on.")] = None,
     memory: Annotated[float | None, typer.Option(metavar="GB", help="For waiting impressions and known ids.")] = None,
-    decoder: Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="From a message to a dict.")] = None,
+    decoder: DecoderName = None,
     metrics_port: Annotated[int | None, typer.Option(metavar="N", help="Serve Prometheus metrics here.")] = None,
     metrics_host: Annotated[str, typer.Option(metavar="H", help="The address for those metrics.")] = "127.0.0.1",
     json: Json = False,
 ) -> None:
     """Keep a model fresh from streams of impressions and clicks."""
     from clickleaf.stream.engine import Stream
+
+    if not (shown := joined or impressions) or not bool(impressions) == bool(clicks) != bool(joined):
+        raise InputError("Give --impressions and --clicks, or else --joined.")
 
     durations = {"window": window, "interval": interval, "disorder": disorder, "horizon": horizon, "regrow": regrow}
     settings: dict[str, Any] = {
@@ -90,11 +113,8 @@ def stream(
         "guard": guard,
         "memory": memory,
     }
-    running = Stream(
-        model, impressions, clicks, state, publish=publish, decoder=_function(decoder), **durations, **settings
-    )
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: running.stopping.set())
+    running = Stream(model, shown, clicks, state, publish=publish, decoder=_function(decoder), **durations, **settings)
+    stop_on_signals(running.stopping)
     if metrics_port:
         with needs_extra("serve"):
             import prometheus_client
@@ -139,7 +159,7 @@ state_app = typer.Typer(no_args_is_help=True, help="Look at or steer a stream, r
 
 
 def _send(
-    state: Path, action: Any, since: str | None = None, until: str | None = None, model: Path | None = None
+    state: Path, action: Any, since: str | None = None, until: str | None = None, model: str | None = None
 ) -> None:
     from clickleaf.data.times import read_moment
     from clickleaf.stream.commands import Command
@@ -148,7 +168,7 @@ def _send(
     start, end = (None if moment is None else read_moment(moment, "The time", "UTC") for moment in (since, until))
     if start and end and start >= end:
         raise InputError("--since must come before --until.")
-    print(send(state, Command(action, start, end, str(model.absolute()) if model else None)))
+    print(send(state, Command(action, start, end, absolute(model) if model else None)))
 
 
 @state_app.command()
@@ -199,6 +219,6 @@ def exclude(
 
 
 @state_app.command()
-def adopt(state: State, model: Annotated[Path, typer.Argument(metavar="MODEL")]) -> None:
+def adopt(state: State, model: Annotated[str, typer.Argument(metavar="MODEL")]) -> None:
     """Switch to another model, keeping offsets and waiting impressions."""
     _send(state, "adopt", model=model)

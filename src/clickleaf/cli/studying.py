@@ -1,11 +1,10 @@
 """The commands that ask why: studies, the report and explanations."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from clickleaf.cli.options import READING, TRAINING, Data, Json, ModelFile, taking
+from clickleaf.cli.options import READING, TRAINING, Cluster, Data, Json, ModelFile, taking
 from clickleaf.cli.printing import print_json, print_table
 from clickleaf.errors import InputError
 
@@ -14,12 +13,16 @@ _NAMES = "hybrid, freshness, schedules, learners, trees, importance, feature-gro
 
 @taking(TRAINING)
 def study(
-    name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)], data: Data, json: Json = False, **options: Any
+    name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)],
+    data: Data,
+    cluster: Cluster = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Ask one of the paper's questions of a log. `window` takes impressions and clicks."""
     from clickleaf.evaluation import studies
 
-    finding = studies.study(name, data, **options)
+    finding = studies.study(name, data, cluster, **options)
     if json:
         return print_json(finding)
     print(finding.question, end="\n\n")
@@ -30,11 +33,12 @@ def study(
 @taking(TRAINING)
 def report(
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="One file, which works offline.")],
+    out: Annotated[str, typer.Option(metavar="FILE.html", help="One file, which works offline.")],
     impressions: Annotated[
         str | None, typer.Option(metavar="FILE", help="With --clicks, adds the window study.")
     ] = None,
     clicks: Annotated[str | None, typer.Option(metavar="FILE")] = None,
+    cluster: Cluster = None,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -43,7 +47,7 @@ def report(
 
     if bool(impressions) != bool(clicks):
         raise InputError("Give both --impressions and --clicks.")
-    findings, config = studies.report(data, out, (impressions, clicks) if impressions else None, **options)
+    findings, config = studies.report(data, out, (impressions, clicks) if impressions else None, cluster, **options)
     return print_json({"studies": findings, "config": config}) if json else print(config.to_toml(), end="")
 
 

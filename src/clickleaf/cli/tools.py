@@ -13,7 +13,7 @@ from clickleaf.files import check_output
 
 def simulate(
     rows: Annotated[int, typer.Option(min=1, metavar="N", help="How many impressions.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A labelled log: .csv, .parquet or .jsonl.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="A labelled log: .csv, .parquet or .jsonl.")] = None,
     events: Annotated[Path | None, typer.Option(metavar="DIR", help="impressions.parquet and clicks.parquet.")] = None,
     seed: Seed = 0,
     days: Annotated[float, typer.Option(help="How long the log runs.")] = 14,
@@ -70,7 +70,7 @@ def pagerank(
     damping: Annotated[float, typer.Option(help="The chance of following an edge rather than restarting.")] = 0.85,
     restart: Annotated[str, typer.Option(metavar="A,B", help="Restart at these nodes only.")] = "",
     max_iterations: Annotated[int, typer.Option(min=1, help="The most passes over the edges.")] = 1000,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: CSV on stdout.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Default: CSV on stdout.")] = None,
 ) -> None:
     """Rank a graph's nodes. Writes node and rank, the highest first."""
     import pyarrow as pa

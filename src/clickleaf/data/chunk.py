@@ -1,6 +1,6 @@
 """What a reader yields: a bounded run of rows as Arrow columns, which knows where each row came from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from clickleaf.arrays import U8, Array
 from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.errors import InputError, shown
+from clickleaf.errors import InputError, shown, suggest
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,18 @@ def fold(name: str) -> str:
     return name.strip().casefold()
 
 
+def no_column(where: str, name: str, present: Iterable[str]) -> InputError:
+    return InputError(f"{where} has no column {name!r}. {suggest(name, present)}")
+
+
+def require_columns(where: str, wanted: Iterable[Sequence[str]], present: Collection[str]) -> None:
+    """Each wanted column is given as its spellings."""
+    folded = set(map(fold, present))
+    for spellings in wanted:
+        if folded.isdisjoint(map(fold, spellings)):
+            raise no_column(where, spellings[0], present)
+
+
 def plain_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str, pa.Array]:
     """Contiguous arrays, with each field of a struct as a column `struct.field`."""
     plain: dict[str, pa.Array] = {}
@@ -150,6 +162,10 @@ def nulls(array: pa.Array) -> Array:
         return np.full(len(array), array.null_count > 0)
     valid = np.unpackbits(np.frombuffer(bitmap, np.uint8), count=array.offset + len(array), bitorder="little")
     return np.asarray(valid[array.offset :] == 0)
+
+
+def bitmap(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def fixed_width(array: pa.Array, dtype: type[np.number]) -> Array:

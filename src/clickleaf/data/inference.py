@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from clickleaf.config import Config
 from clickleaf.data import labels, paths
-from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, text_buffers
+from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, no_column, text_buffers
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import is_duration, try_numbers
 from clickleaf.data.readers.delimited import CRITEO_CATEGORIES
@@ -30,6 +30,7 @@ OWN_COLUMNS: tuple[str, ...] = (
     COVERAGE,
 )
 OWN_COLUMNS += ("shadow_p", "history_readings", "was_shown", "shown_at", "heartbeat")
+OWN_COLUMNS += ("joined.partition", "joined.at", "joined.row", "joined.slot")
 _ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
@@ -55,7 +56,7 @@ def infer_schema(log: Log) -> Schema:
 
     def resolve(name: str) -> str:
         if name not in present and fold(name) not in by_folded:
-            raise InputError(f"{log.name} has no column {name!r}. {suggest(name, present)}")
+            raise no_column(log.name, name, present)
         return name if name in present else by_folded[fold(name)]
 
     def sample(name: str) -> list[Cells]:
@@ -101,7 +102,6 @@ def infer_schema(log: Log) -> Schema:
         schema.classes = _classes(log, bare)
     elif config.positive is not None:
         schema.negative = _other_label(config.positive, sample(label))
-    log.config = config
     return schema
 
 
@@ -210,15 +210,20 @@ def _classes(log: Log, bare: Schema) -> list[str]:
     label = bare.config.label or ""
     found: dict[int, str] = {}
 
-    def distinct(batch: object, chunk: Chunk, rows: object) -> Iterator[tuple[int, str]]:
-        texts = [text for text in labels.distinct_labels(bare.cells(chunk, label))[0] if text]
-        return zip(labels.label_keys(texts).tolist(), texts, strict=True)
-
-    untimed = Log(log.files or log.frame, replace(bare.config, time=None, label_delay=None))
-    for pairs in untimed.map(Schema(untimed.config, []), distinct, labelled=False, also=[label]):
+    for pairs in log.stream(_labels_in, bare):
         found.update(pairs)
         if len(found) > MAX_CLASSES:
             raise InputError(f"Column {label!r} has over {MAX_CLASSES:,} classes, which is the limit.")
     if len(found) < 2:
         raise InputError(f"Column {label!r} has one class only, {listed(found.values())}: nothing to learn.")
     return sorted(found.values(), key=lambda text: text.zfill(24) if text.isdigit() else text)
+
+
+def _labels_in(log: Log, bare: Schema) -> Iterator[dict[int, str]]:
+    label, untimed = bare.config.label or "", replace(bare.config, time=None, label_delay=None)
+
+    def distinct(batch: object, chunk: Chunk, rows: object) -> dict[int, str]:
+        texts = [text for text in labels.distinct_labels(bare.cells(chunk, label))[0] if text]
+        return dict(zip(labels.label_keys(texts).tolist(), texts, strict=True))
+
+    return log.but(config=untimed, since=None, until=None).map(Schema(untimed, []), distinct, False, [label])

@@ -1,8 +1,11 @@
 """A log: whatever the user passed as data, read as chunks or as batches."""
 
+import copy
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -10,14 +13,17 @@ import msgspec
 import numpy as np
 
 from clickleaf import parallel
+from clickleaf.cluster.site import Cluster, Handle, Site, connect
 from clickleaf.config import Config
 from clickleaf.data import paths
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, PendingChunk, fold
+from clickleaf.data.chunk import Chunk, PendingChunk, require_columns
 from clickleaf.data.numbers import read_numbers
+from clickleaf.data.readers.blocks import Span
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import Moment, read_moment
-from clickleaf.errors import InputError, suggest
+from clickleaf.errors import InputError, without_secrets
+from clickleaf.files import absolute
 
 Data = Any
 """Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""
@@ -58,15 +64,65 @@ class Log:
             raise InputError("--since and --until need a model or log with a --time column.")
         self.since = None if since is None else read_moment(since, "--since", config.timezone)
         self.until = None if until is None else read_moment(until, "--until", config.timezone)
+        self.site = Site()
         self._begun: dict[str, Iterator[PendingChunk]] = {}
+        self._pieces: list[tuple[Log, Handle]] = []
+        self._is_piece = False
+        self._span: Span | None = None
+        self._first_row: int | None = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers are sent a log without its rows."""
+        return self.__dict__ | {"frame": None, "_begun": {}}
+
+    def but(self, **changes: Any) -> "Log":
+        changed = copy.copy(self)
+        changed.__dict__ = self.__dict__ | changes
+        return changed
+
+    def read_as(self, config: Config) -> "Log":
+        return self.but(config=config, _pieces=[(piece.but(config=config), frame) for piece, frame in self._pieces])
+
+    @contextmanager
+    def on(self, cluster: Cluster) -> Iterator["Log"]:
+        """The log in pieces, for a cluster's workers to read. Without a cluster it is its own one piece."""
+        if cluster is not None and not all(map(paths.is_replayable, self.files)):
+            raise InputError("A cluster's workers cannot read a pipe. Name files that they can all reach.")
+        with connect(cluster, self.config.threads) as site:
+            yield self.over(site)
+
+    def over(self, site: Site) -> "Log":
+        if not site.remote:
+            return self
+        from clickleaf.data.cutting import cut_file, cut_frame
+
+        piece, files = partial(self.but, _is_piece=True, frame=None), list(map(absolute, self.files))
+        cuts = site.in_order(cut_file, ((file, self.config.format) for file in files))
+        pieces = [(piece(files=[f], _span=span), None) for f, spans in zip(files, cuts, strict=True) for span in spans]
+        pieces += [(piece(_first_row=row), frame) for frame, row in ([] if files else cut_frame(self.frame, site))]
+        return self.but(site=site, files=files, _pieces=pieces)
+
+    def keep(self, work: Callable[["Log"], Any]) -> list[Handle]:
+        """`work` of each piece, left where it was done."""
+        return (
+            [self.site.submit(_on_piece, work, *piece) for piece in self._pieces] if self.site.remote else [work(self)]
+        )
+
+    def stream(self, work: Callable[..., Iterable[Result]], *shared: Any) -> Iterator[Result]:
+        """All that `work(piece, *shared)` yields, in the log's order."""
+        if not self.site.remote:
+            return iter(work(self, *shared))
+        handles = list(map(self.site.share, shared))
+        calls = ((partial(_listed, work), *piece, *handles) for piece in self._pieces)
+        return chain.from_iterable(self.site.in_order(_on_piece, calls))
 
     @property
     def name(self) -> str:
-        return self.files[0] if len(self.files) == 1 else "The data"
+        return without_secrets(self.files[0]) if len(self.files) == 1 else "The data"
 
     def identities(self) -> list[LearnedFile]:
         files = filter(paths.is_replayable, self.files)
-        return [LearnedFile(os.path.basename(f), paths.fingerprint(f), self.since, self.until) for f in files]  # noqa: PTH119
+        return [LearnedFile(paths.name_of(f), paths.fingerprint(f), self.since, self.until) for f in files]
 
     def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
         """Readers load on demand: each costs start-up time."""
@@ -77,22 +133,22 @@ class Log:
         if form is None:
             from clickleaf.data.readers.frames import read_frame
 
-            return read_frame(self.frame, wanted)
+            return read_frame(self.frame, wanted, self._first_row)
         if form == "parquet":
             from clickleaf.data.readers.parquet import read_parquet
 
-            return read_parquet(file, wanted)
+            return read_parquet(file, wanted, self._span)
         if form == "jsonl":
             from clickleaf.data.readers.json_lines import read_json_lines
 
-            return read_json_lines(file)
+            return read_json_lines(file, self._span)
         if form in ("csv", "criteo"):
             from clickleaf.data.readers.delimited import read_delimited
 
-            return read_delimited(file, names, form == "criteo", self.config.decimal)
+            return read_delimited(file, names, form == "criteo", self.config.decimal, self._span)
         from clickleaf.data.readers.sparse_text import read_sparse_text
 
-        return read_sparse_text(file, form)
+        return read_sparse_text(file, form, self._span)
 
     def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
         """Every row and column, unconverted. `names` are columns that the header is known to have."""
@@ -114,7 +170,7 @@ class Log:
                 pending = self.read(file, names, everything=True)
                 if (first := next(pending, None)) is not None:
                     chunks.append(first())
-                    if not paths.is_replayable(file):
+                    if file and not paths.is_replayable(file):
                         self._begun[file] = chain([first], pending)
         return chunks
 
@@ -149,11 +205,24 @@ class Log:
             seen |= dict.fromkeys(columns)
             yield from waiting
             waiting = results
-        present = set(map(fold, seen))
-        for name in (*needed, *also) if seen else ():
-            if present.isdisjoint(map(fold, schema.spellings(name))):
-                raise InputError(f"{self.name} has no column {name!r}. {suggest(name, seen)}")
+        if seen and not self._is_piece:
+            require_columns(self.name, map(schema.spellings, (*needed, *also)), seen)
         yield from waiting
+
+    def check_columns(self, schema: Schema, labelled: bool, also: Collection[str] = ()) -> None:
+        """What `map` does by itself, unless the log is in pieces: one piece may lack what another has."""
+        if not self.site.remote:
+            return
+        wanted = [schema.spellings(name) for name in (*schema.needed(labelled), *also)]
+        names = list(chain(*wanted))
+        try:
+            require_columns(self.name, wanted, {name for chunk in self.sample(names) for name in chunk.columns})
+        except InputError:
+            require_columns(self.name, wanted, dict.fromkeys(self.stream(_column_names, names)))
+
+    def no_rows(self) -> InputError:
+        period = "" if self.since is None and self.until is None else " between --since and --until"
+        return InputError(f"{self.name} has no rows{period}.")
 
     def _in_period(self, batch: Batch) -> tuple[Batch, Any]:
         if self.since is None and self.until is None:
@@ -162,9 +231,7 @@ class Log:
         rows = np.flatnonzero((batch.time >= since) & (batch.time < until))
         return batch.take(rows), rows
 
-    def batches(
-        self, schema: Schema, notes: dict[str, Callable[[Chunk], Any]] | None = None, first_serial: int = 0
-    ) -> Iterator[Batch]:
+    def batches(self, schema: Schema, notes: dict[str, Callable[[Chunk], Any]] | None = None) -> Iterator[Batch]:
         """Labelled rows in the log's order, numbered. `notes` reads columns that are to travel with them."""
 
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
@@ -173,14 +240,25 @@ class Log:
                 batch, notes=noted, kept_negatives=self.config.presampled_negatives, coverage=_coverage(chunk)
             )
 
-        serial = first_serial
+        serial = 0
         for batch in self.map(schema, annotate, labelled=True, also=list(notes or ())):
             batch.serial = np.arange(serial, serial + len(batch))
             serial += len(batch)
             yield batch
-        if serial == first_serial:
-            period = "" if self.since is None and self.until is None else " between --since and --until"
-            raise InputError(f"{self.name} has no rows{period}.")
+        if not serial and not self._is_piece:
+            raise self.no_rows()
+
+
+def _on_piece(work: Callable[..., Result], piece: Log, frame: Any, *shared: Any) -> Result:
+    return work(piece.but(frame=frame), *shared)
+
+
+def _listed(work: Callable[..., Iterable[Result]], *arguments: Any) -> list[Result]:
+    return list(work(*arguments))
+
+
+def _column_names(log: Log, names: list[str]) -> set[str]:
+    return {name for chunk in log.chunks(names) for name in chunk.columns}
 
 
 def _coverage(chunk: Chunk) -> float:

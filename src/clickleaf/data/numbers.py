@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, U8, Array, signed
-from clickleaf.data.chunk import Cells, as_text, fixed_width, is_text, nulls, text_buffers
+from clickleaf.data.chunk import Cells, as_text, bitmap, fixed_width, is_text, nulls, text_buffers
 from clickleaf.data.hashing import read_keyword, trim
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
@@ -156,7 +156,7 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
         if not _scan_column(*text_buffers(array), ord(decimal), out):
             return []
         rows = np.flatnonzero(np.isinf(out))
-        rest = array.filter(pa.Array.from_buffers(pa.bool_(), len(out), [None, _bitmap(np.isinf(out))]))
+        rest = array.filter(pa.Array.from_buffers(pa.bool_(), len(out), [None, bitmap(np.isinf(out))]))
         if (plain := _cast(rest) if decimal == "." else None) is not None:
             out[rows] = plain
         else:
@@ -170,10 +170,6 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
             unreadable = rows[np.array([value is None for value in values])[codes]].tolist()
     out[np.isinf(out)] = np.nan
     return unreadable
-
-
-def _bitmap(flags: Array) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _cast(texts: pa.Array) -> F64 | None:

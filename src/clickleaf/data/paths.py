@@ -8,8 +8,9 @@ from pathlib import Path
 
 import xxhash
 
+from clickleaf import stores
 from clickleaf.config import Format
-from clickleaf.errors import InputError
+from clickleaf.errors import InputError, without_secrets
 from clickleaf.files import PathLike
 
 STDIN = "-"
@@ -24,12 +25,22 @@ _FORMATS: dict[str, Format] = {
 _PROBES, _PROBE_BYTES = 128, 1 << 16
 
 
+def name_of(path: str) -> str:
+    return Path(without_secrets(path)).name
+
+
+def partitions_of(path: str) -> list[str]:
+    """The `name=value` folders above a file."""
+    return [part for part in Path(without_secrets(path)).parent.parts if "=" in part]
+
+
 def compression_of(path: str) -> str | None:
-    return {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}.get(path.rpartition(".")[2].lower())
+    return {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}.get(name_of(path).rpartition(".")[2].lower())
 
 
 def _extension(path: str) -> str:
-    return (path.rpartition(".")[0] if compression_of(path) else path).rpartition(".")[2].lower()
+    name = name_of(path)
+    return (name.rpartition(".")[0] if compression_of(name) else name).rpartition(".")[2].lower()
 
 
 def format_of(path: str, stated: Format | None) -> Format:
@@ -47,11 +58,7 @@ def expand(patterns: Iterable[PathLike]) -> list[str]:
     found: dict[str, str] = {}
     for given in patterns:
         pattern = os.path.expanduser(given)  # noqa: PTH111
-        if pattern == STDIN or Path(pattern).exists():
-            matches = [pattern]
-        else:
-            matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
-        files = [file for match in matches for file in (_logs_in(match) if Path(match).is_dir() else [match])]
+        files = _stored_files(pattern) if stores.is_url(pattern) else _local_files(pattern)
         if not files:
             raise InputError(f"{pattern}: no such file, or no data files in it.")
         for file in sorted(files, key=_natural_order):
@@ -59,14 +66,25 @@ def expand(patterns: Iterable[PathLike]) -> list[str]:
     return list(found.values())
 
 
-def _logs_in(folder: str) -> list[str]:
+def _local_files(pattern: str) -> list[str]:
+    matches = [pattern] if pattern == STDIN or Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    return [file for match in matches for file in (_logs_in(Path(match)) if Path(match).is_dir() else [match])]
+
+
+def _logs_in(folder: Path) -> list[str]:
+    return [str(path) for path in folder.rglob("*") if path.is_file() and _is_log(path.relative_to(folder))]
+
+
+def _stored_files(address: str) -> list[str]:
+    if stores.is_file(address):
+        return [address]
+    return [url for name, url in stores.listing(address).items() if _is_log(Path(name))]
+
+
+def _is_log(path: Path) -> bool:
     """Spark's `_SUCCESS`, hidden files and a README beside the logs are no logs."""
-    files = [
-        str(path)
-        for path in Path(folder).rglob("*")
-        if path.is_file() and not any(part[0] in "._" for part in path.relative_to(folder).parts)
-    ]
-    return [file for file in files if not re.match(r"readme|licen[sc]e|.*\.md$", Path(file).name.lower())]
+    hidden = any(part[0] in "._" for part in path.parts)
+    return not hidden and not re.match(r"readme|licen[sc]e|.*\.md$", path.name.lower())
 
 
 def _natural_order(path: str) -> list[str]:
@@ -74,20 +92,19 @@ def _natural_order(path: str) -> list[str]:
 
 
 def is_replayable(path: str) -> bool:
-    return path != STDIN and Path(path).is_file()
+    return path != STDIN and (stores.is_url(path) or Path(path).is_file())
 
 
 def fingerprint(path: str) -> str:
     """Tells files apart by content, whatever their names. Past 8 MB it reads evenly spaced parts."""
-    size = Path(path).stat().st_size
+    size = stores.size_of(path)
     digest = xxhash.xxh3_128(str(size).encode())
-    with Path(path).open("rb") as file:
+    with stores.open_bytes(path) as file:
         if size <= _PROBES * _PROBE_BYTES:
             digest.update(file.read())
         else:
             for probe in range(_PROBES):
                 file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
                 digest.update(file.read(_PROBE_BYTES))
-    partitions = [part for part in Path(path).parent.parts if "=" in part]
-    digest.update("/".join(partitions).encode())
+    digest.update("/".join(partitions_of(path)).encode())
     return digest.hexdigest()

@@ -1,9 +1,11 @@
 """Uniform subsampling and negative downsampling. A row's fate depends on its serial and the seed alone."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
 
@@ -19,3 +21,11 @@ def keep_negatives(batch: Batch, rate: float, seed: int, purpose: str = "negativ
     kept = batch.take((batch.clicks > 0) | (uniform(batch.serial, purpose, seed) < rate))
     trials = np.where(kept.clicks > 0, kept.clicks + (kept.trials - kept.clicks) * rate, kept.trials)
     return replace(kept, trials=trials, kept_negatives=batch.kept_negatives * rate)
+
+
+def as_configured(batch: Batch, config: Config) -> Batch:
+    return keep_negatives(keep_rows(batch, config.keep_rows, config.seed), config.keep_negatives, config.seed)
+
+
+def some_rows(rate: float, seed: int, purpose: str, batches: Iterable[Batch]) -> Batch:
+    return Batch.concatenate([keep_rows(batch, rate, seed, purpose) for batch in batches])

@@ -13,7 +13,7 @@ from clickleaf.config import Config
 from clickleaf.data import labels
 from clickleaf.data.batch import Bags, Batch
 from clickleaf.data.categories import read_bag, read_keys
-from clickleaf.data.chunk import Cells, Chunk, fold
+from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import hash_integers, seed_of
 from clickleaf.data.numbers import read_numbers
 from clickleaf.data.times import read_times, to_local
@@ -108,6 +108,11 @@ class Schema(msgspec.Struct, dict=True):
         roles = (config.label, config.out_of, config.time) if labelled else (config.time,)
         return [name for name in (*names, *filter(None, roles)) if name not in config.optional]
 
+    @property
+    def required_features(self) -> list[str]:
+        """What an event or a request must have. Its time comes by other means."""
+        return [name for name in self.needed(labelled=False) if name != self.config.time]
+
     def key_index(self, name: str, purpose: str) -> int:
         """A category's row of `Batch.keys`."""
         names = [column.name for column in self.key_columns]
@@ -123,7 +128,7 @@ class Schema(msgspec.Struct, dict=True):
             return found
         if chunk.may_lack_columns or name in self.config.optional:
             return Cells(name, pa.nulls(chunk.rows, pa.string()), chunk.locate)
-        raise InputError(f"{chunk.source} has no column {name!r}. {suggest(name, chunk.columns)}")
+        raise no_column(chunk.source, name, chunk.columns)
 
     def baseline_reader(self, name: str | None = None) -> dict[str, Callable[[Chunk], Array]]:
         """Notes for `Log.batches` that carry another model's predictions: the config's, unless one is named."""

@@ -1,33 +1,57 @@
-"""A log parsed once and kept for many passes: in memory up to a budget, and on disk past it."""
+"""A log parsed once, as partitions that stay where they were read. A stage is a function of some, plus a merge."""
 
-import pickle
-import tempfile
-from collections import Counter
+import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import IO, Self
+from dataclasses import dataclass, replace
+from itertools import chain
+from operator import getitem
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from clickleaf.arrays import F64
+from clickleaf.arrays import Array
+from clickleaf.cluster.site import Handle, Result, Site
 from clickleaf.data.batch import Batch, at_least
-from clickleaf.data.hashing import uniform
-from clickleaf.parallel import spans
+from clickleaf.data.partition import Partition, Room, Totals, partitioned
 
 BATCH_ROWS = 16_384
 
+State = TypeVar("State")
+Batches = Iterable[Batch]
 
+
+class Kept(NamedTuple):
+    partition: Handle
+    first_serial: int
+    totals: Totals
+
+
+@dataclass
 class Spool:
-    """Its file has no name, so the system removes it however the process ends, and nobody else can write it."""
+    site: Site
+    budget: float
+    kept: list[Kept]
 
-    def __init__(self, budget: int, batches: Iterable[Batch] = ()) -> None:
-        self.budget = budget
-        self.rows = self.clicked_rows = self.nbytes = 0
-        self.clicks = self.trials = 0.0
-        self._parts: list[Batch | int] = []
-        self._file: IO[bytes] | None = None
-        for batch in at_least(BATCH_ROWS // 4, batches):
-            self.append(batch)
+    def __post_init__(self) -> None:
+        totals = sum((part.totals for part in self.kept), Totals())
+        self.rows, self.clicked_rows, self.nbytes = totals.rows, totals.clicked_rows, totals.nbytes
+        self.clicks, self.trials = totals.clicks, totals.trials
+
+    @classmethod
+    def of(cls, batches: Batches, budget: float) -> "Spool":
+        """In this process."""
+        return cls.collect(Site(), budget, [partitioned(at_least(BATCH_ROWS // 4, batches), Room(budget))])
+
+    @classmethod
+    def collect(cls, site: Site, budget: float, lists: list[Handle], first_serial: int = 0) -> "Spool":
+        """From tasks that each give a list of partitions. The rows are numbered in that order."""
+        kept = []
+        for handle, found in zip(lists, site.in_order(_totals, zip(lists)), strict=True):
+            for index, totals in enumerate(found):
+                kept.append(Kept(site.submit(_numbered, handle, index, first_serial), first_serial, totals))
+                first_serial += totals.rows
+        return cls(site, budget, kept)
 
     def __enter__(self) -> Self:
         return self
@@ -36,100 +60,115 @@ class Spool:
         self.close()
 
     def close(self) -> None:
-        self._parts.clear()
-        if self._file:
-            self._file.close()
-
-    def append(self, batch: Batch) -> int:
-        """Returns the batch's index."""
-        clicks, trials = batch.true_counts()
-        self.rows, self.nbytes = self.rows + len(batch), self.nbytes + batch.nbytes
-        self.clicks, self.trials = self.clicks + float(clicks.sum()), self.trials + float(trials.sum())
-        self.clicked_rows += int(np.count_nonzero(clicks))
-        if self.nbytes <= self.budget:
-            self._parts.append(batch)
-        else:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            self._parts.append(self._file.seek(0, 2))
-            pickle.dump(batch, self._file, protocol=5)
-        return len(self._parts) - 1
-
-    def __getitem__(self, index: int) -> Batch:
-        part = self._parts[index]
-        if isinstance(part, Batch):
-            return part
-        assert self._file
-        self._file.seek(part)
-        batch: Batch = pickle.load(self._file)
-        return batch
+        self.kept = []
 
     def __iter__(self) -> Iterator[Batch]:
-        return (self[index] for index in range(len(self._parts)))
+        """Every row comes to this process, so this is for what must be done in order."""
+        return chain.from_iterable(self.site.fetch(part.partition) for part in self.kept)
+
+    def after(self, serial: float) -> "Spool":
+        """The partitions that have rows numbered from `serial` on."""
+        return replace(self, kept=[part for part in self.kept if part.first_serial + part.totals.rows > serial])
+
+    def runs(self, most: int) -> list["Spool"]:
+        """At most so many consecutive parts, each with equal work for every lane."""
+        size = -(-len(self.kept) // (most * self.site.lanes)) * self.site.lanes
+        return [replace(self, kept=self.kept[start : start + size]) for start in range(0, len(self.kept), size)]
+
+    def each(self, function: Callable[[Batches], Result]) -> Iterator[Result]:
+        """The function of each partition, in order."""
+        return self.site.in_order(function, ((part.partition,) for part in self.kept))
+
+    def dealt(self, hands: int, function: Callable[..., Any], *arguments: Any) -> list[Handle]:
+        """`function(batches, *arguments)` for each of so many shares of the partitions."""
+        shares = ([part.partition for part in self.kept[hand::hands]] for hand in range(hands))
+        return [self.site.submit(_chained, function, share, *arguments) for share in shares if share]
+
+    def fold(
+        self,
+        state: State,
+        add: Callable[..., None],
+        merge: Callable[[State, Iterator[State]], None],
+        *arguments: Any,
+        start: State | None = None,
+    ) -> None:
+        """`add(batches, state, *arguments)`, which changes the state.
+
+        On a cluster each lane adds its share to a copy of `start`, or of the state, and `merge` takes those in.
+        """
+        if not self.site.remote:
+            return add(iter(self), state, *arguments)
+        shared = self.site.share(state if start is None else start)
+        return merge(state, map(self.site.fetch, self.dealt(self.site.lanes, _added, add, shared, *arguments)))
+
+    def through(self, state: State, change: Callable[[State, Batch], Batch]) -> tuple["Spool", State]:
+        """Every batch as `change` leaves it, which also changes the state. That goes from partition to partition."""
+        site, room, lists = self.site, room_for(self.site, self.budget), []
+        carried: Handle = site.share(state)
+        for part in self.kept:
+            both = site.submit(_changed, part.partition, carried, change, room, site.remote)
+            lists.append(site.submit(getitem, both, 0))
+            carried = site.submit(getitem, both, 1)
+        return Spool.collect(site, self.budget, lists, self.kept[0].first_serial), site.fetch(carried)
+
+    def buckets(self, place: Callable[[Batch], Array], count: int) -> list[list[Handle]]:
+        """For each place from 0 to `count` that some row has, partitions with just its rows. The spool is used up."""
+        site, partitions = self.site, [part.partition for part in self.kept]
+        room = room_for(site, self.budget if self.nbytes <= self.budget else 0)
+        self.close()
+        if count == 1:
+            return [partitions]
+        splits = [site.submit(_split, partitions.pop(0), place, room) for _ in range(len(partitions))]
+        buckets: defaultdict[int, list[Handle]] = defaultdict(list)
+        for split, places in zip(splits, site.in_order(list[int], zip(splits)), strict=True):
+            for number in places:
+                buckets[number].append(site.submit(getitem, split, number))
+        return [buckets[number] for number in sorted(buckets)]
+
+    def bucket_count(self, copies: int) -> int:
+        """Enough for so many copies of a bucket to fit in the budget, and for every lane to have one."""
+        return max(1 + int(copies * self.nbytes // self.budget), self.site.lanes)
 
 
-def in_learning_order(batches: Iterable[Batch], budget: int, timed: bool, seed: int) -> Spool:
-    """By time if there is one. Otherwise as they came, unless they are grouped by label: then shuffled.
-
-    Rows are renumbered in the new order.
-    """
-    watch = _OrderWatch()
-    spool = Spool(budget, map(watch.see, batches))
-    if timed and not watch.ascending:
-        return _sorted(spool, lambda batch: batch.time)
-    if not timed and watch.grouped_by_label():
-        return _sorted(spool, lambda batch: uniform(batch.serial, "shuffle", seed))
-    return spool
+def room_for(site: Site, budget: float) -> Room:
+    """Dask does its own spilling."""
+    return Room(np.inf if site.remote else budget)
 
 
-class _OrderWatch:
-    """Compares how often the label changes from row to row with how often it would in a shuffled log."""
-
-    def __init__(self) -> None:
-        self.ascending, self.latest = True, -np.inf
-        self.changes = 0
-        self.label_counts: Counter[float] = Counter()
-
-    def see(self, batch: Batch) -> Batch:
-        if len(batch):
-            self.ascending &= bool((np.diff(batch.time, prepend=self.latest) >= 0).all())
-            self.latest = batch.time[-1]
-            labels = batch.clicks if (batch.trials == 1).all() else np.sign(batch.clicks)
-            self.changes += int(np.count_nonzero(np.diff(labels)))
-            self.label_counts.update(dict(zip(*np.unique(labels, return_counts=True), strict=True)))
-        return batch
-
-    def grouped_by_label(self) -> bool:
-        rows = self.label_counts.total()
-        if_shuffled = rows + 1e-6 - sum(float(count) ** 2 for count in self.label_counts.values()) / max(rows, 1)
-        return bool(self.changes < if_shuffled / 2 - 2 * if_shuffled**0.5)
+def whole(partitions: list[Partition]) -> Batch:
+    return Batch.concatenate(list(chain.from_iterable(partitions)))
 
 
-def is_mixed(batches: Iterable[Batch]) -> bool:
-    """Whether the labels vary, and in no marked order."""
-    watch = _OrderWatch()
-    for batch in batches:
-        watch.see(batch)
-    return watch.changes > 0 and not watch.grouped_by_label()
+def _totals(partitions: list[Partition]) -> list[Totals]:
+    return [partition.totals for partition in partitions]
 
 
-def _sorted(spool: Spool, key: Callable[[Batch], F64]) -> Spool:
-    """A stable sort by buckets, each of which fits in the budget."""
-    with spool, Spool(0 if spool.nbytes > spool.budget else 2 * spool.budget + (1 << 20)) as pieces:
-        count = 1 + 3 * spool.nbytes // spool.budget
-        buckets: list[list[int]] = [[] for _ in range(count)]
-        sample = np.concatenate([key(batch)[::61] for batch in spool]) if count > 1 else np.zeros(1)
-        edges = np.quantile(sample, np.arange(1, count) / count)
-        first_serial = int(spool[0].serial[0])
-        for batch in at_least(4 * BATCH_ROWS, spool):
-            places = np.searchsorted(edges, key(batch))
-            for place in np.unique(places):
-                buckets[place].append(pieces.append(batch.take(places == place)))
-        spool.close()
-        ordered = Spool(spool.budget)
-        for bucket in filter(None, buckets):
-            rows = Batch.concatenate([pieces[index] for index in bucket])
-            order = np.argsort(key(rows), kind="stable")
-            for span in spans(len(rows), BATCH_ROWS):
-                serial = first_serial + ordered.rows + np.arange(span.stop - span.start)
-                ordered.append(replace(rows.take(order[span]), serial=serial))
-        return ordered
+def _numbered(partitions: list[Partition], index: int, first_serial: int) -> Partition:
+    return replace(partitions[index], first_serial=first_serial)
+
+
+def _chained(function: Callable[..., Result], partitions: list[Partition], *arguments: Any) -> Result:
+    return function(chain.from_iterable(partitions), *arguments)
+
+
+def _added(batches: Batches, add: Callable[..., None], start: State, *arguments: Any) -> State:
+    state = copy.deepcopy(start)
+    add(batches, state, *arguments)
+    return state
+
+
+def _changed(
+    partition: Partition, state: State, change: Callable[[State, Batch], Batch], room: Room, pure: bool
+) -> tuple[list[Partition], State]:
+    state = copy.deepcopy(state) if pure else state
+    return partitioned((change(state, batch) for batch in partition), room), state
+
+
+def _split(partition: Partition, place: Callable[[Batch], Array], room: Room) -> dict[int, Partition]:
+    split: dict[int, Partition] = {}
+    for batch in at_least(4 * BATCH_ROWS, partition):
+        places = place(batch)
+        order = np.argsort(places, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
+            split.setdefault(int(places[rows[0]]), Partition(room)).append(batch.take(rows))
+    return split

@@ -14,8 +14,8 @@ import pyarrow.csv
 
 from clickleaf.arrays import Array
 from clickleaf.data.batch import Rows
-from clickleaf.data.chunk import Chunk, as_text, is_list, is_text, text_buffers
-from clickleaf.data.paths import compression_of, format_of
+from clickleaf.data.chunk import Chunk, as_text, bitmap, is_list, is_text, text_buffers
+from clickleaf.data.paths import compression_of, format_of, name_of
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike, replacing
@@ -24,10 +24,10 @@ from clickleaf.files import PathLike, replacing
 _FORMULA = r"^([=@\t\r]|[+-][\w.,-]*[^\w.,-])"
 
 
-def from_numpy(values: Array) -> pa.Array:
+def from_numpy(values: Array, missing: Array | None = None) -> pa.Array:
     """`pa.array` would import pandas, which takes longer than many a command."""
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+    buffers = [None if missing is None else bitmap(~missing), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def passed_through(schema: Schema, chunk: Chunk, rows: Rows, names: list[str]) -> dict[str, pa.Array]:
@@ -63,7 +63,7 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
             for table in counted():
                 sink.write(msgspec.json.Encoder().encode_lines(table.to_pylist()))
         else:
-            _write_csv(counted(), first.column_names, "\t" if ".tsv" in str(path).lower() else ",", sink)
+            _write_csv(counted(), first.column_names, "\t" if ".tsv" in name_of(str(path)).lower() else ",", sink)
     return rows
 
 

@@ -1,31 +1,23 @@
 """Scoring a model on a labelled log: frozen, or replayed as production would meet it."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from clickleaf import metrics, parallel, progress
-from clickleaf.arrays import Array
+from clickleaf import metrics, progress
+from clickleaf.arrays import F64
+from clickleaf.cluster.site import Cluster
 from clickleaf.config import seconds
-from clickleaf.data import labels
-from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import Data, Log
-from clickleaf.data.spool import in_learning_order
 from clickleaf.display import cell, html_table
 from clickleaf.errors import InputError
-from clickleaf.evaluation.diagnostics import diagnose, segment_notes
+from clickleaf.evaluation.diagnostics import diagnose
+from clickleaf.evaluation.scorecard import Questions, Scorecard, frozen, replayed
 from clickleaf.files import PathLike, check_output
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model.class_model import TOP, ClassModel
 from clickleaf.model.click_model import ClickModel
-from clickleaf.model.replay import replay as replay_log
-
-MAX_GROUPS = 10_000
 
 
 class Evaluation(Scores, frozen=True, omit_defaults=True):
@@ -53,6 +45,7 @@ def evaluate(
     label_delay: str | None = None,
     presampled_negatives: float = 1.0,
     top: int = TOP,
+    cluster: Cluster = None,
     **reading: Any,
 ) -> Evaluation:
     """NE, log loss, calibration and AUC. The model is left as it was, even by a replay.
@@ -70,104 +63,65 @@ def evaluate(
         progress.note(
             f"The model learned from {', '.join(learned)}: these scores are of training data, and flatter it."
         )
-    names: dict[int, str] = {}
-    notes = (model.schema.baseline_reader(baseline) if baseline else {}) | (
-        {by: _group_reader(model, by, names)} if by else {}
-    )
-    batches = progress.counting(log.batches(model.schema, notes), "Scoring")
-    if isinstance(model, ClassModel):
-        outcomes = parallel.in_order(
-            lambda b: ((*model.outcomes(b, top), b.trials), b.notes), batches, log.config.threads
-        )
-        (arrays, noted), scores = _collect(outcomes), partial(model.scores, k=top)
-        return Evaluation(
-            *msgspec.structs.astuple(scores(*arrays)),
-            _by_group(scores, arrays, noted.get(by or ""), names),
-            None,
-            learned,
-        )  # type: ignore[call-arg]
-    delay = (seconds(label_delay) if label_delay else model.config.delay) if replay else None
-    arrays, noted = _predictions(model, log, batches, delay, segments=bool(html))
-    others = noted.get(baseline or "")
-    if isinstance(against, ClickModel):
-        if against.config.time != model.config.time and replay:
-            raise InputError("To be replayed side by side, two models need the same time column.")
-        their_log = against.open(data, presampled_negatives=presampled_negatives, **reading)
-        others = _predictions(against, their_log, their_log.batches(against.schema), delay, segments=False)[0][0]
-    compared = None if others is None else metrics.compare(arrays[0], others, arrays[1], arrays[2], model.background)
-    scores = partial(metrics.score, background=model.background)
-    groups = _by_group(scores, arrays, noted.get(by or ""), names)
-    result = Evaluation(*msgspec.structs.astuple(scores(*arrays)), groups, compared, learned)  # type: ignore[call-arg]
-    if html:
-        from clickleaf.evaluation.charts import write_page
-
-        summary = f"{result.rows:,} rows: log loss {result.log_loss:.4f}, NE {result.ne:.4f}, "
-        summary += f"calibration {cell(result.calibration)}."
-        if compared:
-            change = compared.log_loss_difference
-            summary += f" Against the baseline: {change.estimate:+.4f} ({change.low:+.4f} to {change.high:+.4f}), "
-            summary += f"{change.verdict}."
-        write_page(
-            html,
-            f"Scores on {log.name.rpartition('/')[2]}",
-            summary,
-            diagnose(model, arrays[0], arrays[1], arrays[2], noted),
-        )
+    assert not isinstance(against, ClassModel)
+    if against and replay and against.config.time != model.config.time:
+        raise InputError("To be replayed side by side, two models need the same time column.")
+    theirs = against.open(data, presampled_negatives=presampled_negatives, **reading).config if against else None
+    asked, card = Questions(model, by, baseline, against, theirs, bool(html), top), Scorecard()
+    with log.on(cluster) as pieces:
+        pieces.check_columns(model.schema, labelled=True, also=list(filter(None, (by, baseline))))
+        if against:
+            pieces.check_columns(against.schema, labelled=True)
+        if replay:
+            delay = seconds(label_delay) if label_delay else model.config.delay
+            card = pieces.site.delegate(replayed, pieces, asked, delay)
+        for part in () if replay else pieces.stream(_scorecards, asked):
+            card.merge(part)
+    if not card.model.cells:
+        raise log.no_rows()
+    result = _evaluation(asked, card, learned)
+    if html and isinstance(model, ClickModel):
+        _write_page(html, f"Scores on {log.name.rpartition('/')[2]}", model, result, card)
     return result
 
 
-def _predictions(
-    model: ClickModel, log: Log, batches: Iterable[Batch], delay: float | None, segments: bool
-) -> tuple[list[Array], dict[str, Array]]:
-    """p, clicks and trials, and the rows' notes. With a `delay`, by replay."""
-    if delay is None:
-        scored = parallel.in_order(lambda batch: (batch, model.score(model.read(batch))), batches, log.config.threads)
-    else:
-        scored = _replayed(model, batches, delay)
-    return _collect(
-        (
-            (metrics.sigmoid(logits), *batch.true_counts()),
-            batch.notes | (segment_notes(model, batch) if segments else {}),
-        )
-        for batch, logits in scored
+def _scorecards(log: Log, asked: Questions) -> Iterator[Scorecard]:
+    whole = Scorecard()
+    for card in frozen(log, asked):
+        whole.merge(card)
+    yield whole
+
+
+def _evaluation(asked: Questions, card: Scorecard, learned: list[str]) -> Evaluation:
+    model = asked.model
+
+    def scores(logits: F64, sums: F64) -> Scores:
+        if isinstance(model, ClassModel):
+            return model.scores(sums, asked.top)
+        return metrics.score_cells(logits, sums, model.background)
+
+    groups = {card.names[key]: scores(*cells) for key, *cells in card.model.by_group()} if asked.by else {}
+    compared = None
+    if card.baseline.cells:
+        compared = Comparison(scores(*card.baseline.whole()[1:]), metrics.difference_from(card.difference))
+    return Evaluation(
+        **msgspec.structs.asdict(scores(*card.model.whole()[1:])),
+        groups=dict(sorted(groups.items(), key=lambda group: -group[1].rows)),
+        baseline=compared,
+        training_files=learned,
     )
 
 
-def _replayed(model: ClickModel, batches: Iterable[Batch], delay: float) -> Iterator[tuple[Batch, Array]]:
-    if not model.learns:
-        raise InputError("This is a snapshot, which cannot learn. Replay the model that it was taken from.")
-    if delay and not model.config.time:
-        raise InputError("--label-delay needs a model that was trained with --time.")
-    model, config = copy.deepcopy(model), model.config
-    if model.history:
-        model.history.delay = delay
-    with in_learning_order(batches, config.memory_bytes // 2, bool(config.time), config.seed) as spool:
-        yield from replay_log(model, progress.counting(spool, "Replaying", spool.rows), delay)
+def _write_page(path: PathLike, title: str, model: ClickModel, result: Evaluation, card: Scorecard) -> None:
+    from clickleaf.evaluation.charts import write_page
 
-
-def _collect(results: Iterable[tuple[tuple[Array, ...], dict[str, Array]]]) -> tuple[list[Array], dict[str, Array]]:
-    parts = list(results)
-    joined = [np.concatenate(pieces) for pieces in zip(*(arrays for arrays, _ in parts), strict=True)]
-    return joined, {name: np.concatenate([notes[name] for _, notes in parts]) for name in parts[0][1]}
-
-
-def _group_reader(model: ClickModel | ClassModel, by: str, names: dict[int, str]) -> Callable[[Chunk], Array]:
-    def read(chunk: Chunk) -> Array:
-        texts, codes = labels.distinct_labels(model.schema.cells(chunk, by))
-        keys = labels.label_keys(texts)
-        names.update(zip(keys.tolist(), (text or "(missing)" for text in texts), strict=True))
-        if len(names) > MAX_GROUPS:
-            raise InputError(f"Column {by!r} has over {MAX_GROUPS:,} values, which is the limit for --by.")
-        return keys[codes]
-
-    return read
-
-
-def _by_group(
-    scores: Callable[..., Scores], arrays: list[Array], keys: Array | None, names: dict[int, str]
-) -> dict[str, Scores]:
-    if keys is None:
-        return {}
-    order = np.argsort(keys, kind="stable")
-    groups = sorted(np.split(order, np.flatnonzero(np.diff(keys[order])) + 1), key=len, reverse=True)
-    return {names[int(keys[rows[0]])]: scores(*(array[rows] for array in arrays)) for rows in groups}
+    rows = card.chart_rows()
+    summary = f"{result.rows:,} rows: log loss {result.log_loss:.4f}, NE {result.ne:.4f}, "
+    summary += f"calibration {cell(result.calibration)}."
+    if result.baseline:
+        change = result.baseline.log_loss_difference
+        summary += f" Against the baseline: {change.estimate:+.4f} ({change.low:+.4f} to {change.high:+.4f}), "
+        summary += f"{change.verdict}."
+    if len(rows["p"]) < result.rows:
+        summary += f" The charts are of a random {len(rows['p']):,} rows."
+    write_page(path, title, summary, diagnose(model, rows["p"], rows["clicks"], rows["trials"], rows))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickleaf.arrays import U8, Bools
+from clickleaf.arrays import I64, U8, Bools
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
+from clickleaf.parallel import spans
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 1_000_000
@@ -28,5 +29,20 @@ class Folds:
 
     def held_out(self, batch: Batch) -> Bools:
         """The latest rows where there is a time, and random ones otherwise."""
-        place = (batch.serial + 0.5) / self.rows if self.timed else uniform(batch.serial, "held out", self.seed)
-        return np.asarray(place > 1 - min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.rows))
+        return self._holds(batch.serial)
+
+    def held_out_rows(self) -> int:
+        return sum(int(self._holds(np.arange(span.start, span.stop)).sum()) for span in spans(self.rows, 1 << 20))
+
+    @property
+    def first_held_out(self) -> float:
+        """No row with a lower serial is held out."""
+        return self.rows * self._learned_share - 1 if self.timed else 0
+
+    @property
+    def _learned_share(self) -> float:
+        return 1 - min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.rows)
+
+    def _holds(self, serial: I64) -> Bools:
+        place = (serial + 0.5) / self.rows if self.timed else uniform(serial, "held out", self.seed)
+        return np.asarray(place > self._learned_share)

@@ -129,6 +129,10 @@ class History(msgspec.Struct):
         return int(cursor[0])
 
 
+def with_readings(frame: F32, batch: Batch) -> F32:
+    return np.concatenate([frame, batch.history[AGE + 1 :]])
+
+
 def _as_logs(readings: F32) -> F32:
     np.log(readings[:, 1:], out=readings[:, 1:])
     return np.ascontiguousarray(readings.T)

@@ -1,6 +1,6 @@
 """Impact and prevalence codes for categories, crosses and sets: out of fold in training, frozen after it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -79,6 +79,15 @@ class Rates(msgspec.Struct):
         clicks, trials = batch.level_counts()
         for cross in crosses:
             self.table.add(cross_keys(batch.keys, cross), folds, clicks, trials)
+
+    def blank(self) -> "Rates":
+        table = self.table
+        return Rates(RateTable.empty(table.pairs, table.budget, table.slots.dtype.type), np.zeros_like(self.totals))
+
+    def merge(self, others: Iterable["Rates"]) -> None:
+        for other in others:
+            self.table.merge(other.table)
+            self.totals += other.totals
 
     def frozen(self) -> "Rates":
         return Rates(self.table.totals(), self.totals.sum(axis=0, keepdims=True))

@@ -123,6 +123,17 @@ class RateTable(msgspec.Struct, dict=True):
 
         self.fill(len(keys), 1, step)
 
+    def merge(self, other: "RateTable") -> None:
+        """In a scattered order: keys in the order of their slots would all crowd one end of a smaller table."""
+        taken = np.random.default_rng(0).permutation(np.flatnonzero(other.words[:, 0]))
+        theirs = np.require(other.slots, requirements=["A", "W"])
+
+        def step(row: int, room: int) -> tuple[int, int]:
+            return _merge(self.words, self.slots, self.first, theirs.view(np.uint64), theirs, taken, row, room)
+
+        self.fill(len(taken), 1, step)
+        self.evicted += other.evicted
+
     def read(self, keys: U64, left_out: U8, priors: F64, strength: float, odds: F32, trials: F32) -> None:
         """Totals over every pair but each row's `left_out`: smoothed odds over the prior's, and trials."""
         _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, odds, trials)
@@ -141,6 +152,23 @@ def _move(old: U64, taken: I64, words: U64) -> None:
         slot = find(words, old[source, 0])
         for word in range(words.shape[1]):
             words[slot, word] = old[source, word]
+
+
+@kernel()
+def _merge(
+    words: U64, slots: Array, first: int, other_words: U64, other: Array, taken: I64, start: int, room: int
+) -> tuple[int, int]:
+    added = 0
+    for row in range(start, len(taken)):
+        if added == room:
+            return row, added
+        prefetch(other_words, taken[min(row + _AHEAD, len(taken) - 1)] * other_words.shape[1])
+        fetch(words, other_words[taken[min(row + _AHEAD // 2, len(taken) - 1)], 0])
+        slot, new = claim(words, other_words[taken[row], 0])
+        added += new
+        for value in range(first, slots.shape[1]):
+            slots[slot, value] += other[taken[row], value]
+    return len(taken), added
 
 
 @kernel()

@@ -3,21 +3,26 @@
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from clickleaf import progress
 from clickleaf.arrays import F64
+from clickleaf.config import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
-from clickleaf.data.spool import Spool
+from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError
 from clickleaf.features.folds import Folds
 from clickleaf.features.inputs import Inputs
 from clickleaf.learners import learner_named
+from clickleaf.learners.base import Examples
+from clickleaf.model.checkpoints import Checkpoints
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.featuring import named_crosses
 from clickleaf.model.head import Encoder, Layer
+from clickleaf.model.passes import learn_over
 from clickleaf.model.sample import split, table_bits
 from clickleaf.model.tuning import Trial, blueprint_for, create, search_rate, with_early_stopping
 
@@ -26,19 +31,26 @@ _SEARCH_BUDGET = 2e8  # rows times scores a row, above which one pass at the def
 _BINARY_OPTIONS = ("out_of", "positive", "position", "baseline", "label_delay", "forest", "trees", "top_features")
 
 
-def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
+class _Learned(msgspec.Struct):
+    model: ClassModel
+    passes: int
+    rows: int = 0
+
+
+def fit_classes(schema: Schema, spool: Spool, checkpoints: Checkpoints) -> ClassModel:
     config, classes = schema.config, len(schema.classes)
     binary = [name for name in _BINARY_OPTIONS if getattr(config, name)]
     if binary or config.keep_negatives < 1 or config.presampled_negatives < 1:
         raise InputError(
             f"--learner {config.learner} cannot use --{(binary or ['keep_negatives'])[0].replace('_', '-')}."
         )
-    counts = sum(np.bincount(batch.clicks.astype(np.int64), batch.trials, classes) for batch in spool) + np.zeros(
-        classes
+    counts = np.sum(list(spool.each(partial(_class_counts, classes))), axis=0)
+    share, folds = (
+        min(config.keep_rows, _MOST_SAMPLED_ROWS / spool.rows),
+        Folds(spool.rows, bool(config.time), config.seed),
     )
-    share = min(config.keep_rows, _MOST_SAMPLED_ROWS / spool.rows)
-    sample = Batch.concatenate([sampling.keep_rows(batch, share, config.seed) for batch in spool])
-    train, held = split(sample, Folds(spool.rows, bool(config.time), config.seed))
+    sample = Batch.concatenate(list(spool.each(partial(sampling.some_rows, share, config.seed, "rows"))))
+    train, held = split(sample, folds)
     encoder = Encoder(Inputs.plan(schema, sample, named_crosses(schema), 0))
     taught, asked = (encoder(batch, None, None, np.zeros(len(batch))) for batch in (train, held))
     bits = table_bits(spool, len(taught.hashes) / max(taught.rows, 1))
@@ -58,18 +70,28 @@ def fit_classes(schema: Schema, spool: Spool) -> ClassModel:
 
         return with_early_stopping(partial(learner.learn_pass, taught), judge, most)
 
-    with progress.task("Choosing the learning rate"):
-        trial = (
-            search_rate(attempt, *((0, 0) if config.rate else (-3, 3)))
-            if searched or most > 1
-            else Trial(np.empty(0), np.empty(0))
-        )
-    model, folds = model_with(trial.scale), Folds(spool.rows, bool(config.time), config.seed)
-    for _ in range(trial.passes):
-        model.learn_all(
-            batch.take(~folds.held_out(batch)) for batch in progress.counting(spool, "Learning", spool.rows)
-        )
+    if not (learned := checkpoints.recall("learner", _Learned)):
+        with progress.task("Choosing the learning rate"):
+            trial = Trial(np.empty(0), np.empty(0))
+            if searched or most > 1:
+                trial = search_rate(attempt, *((0, 0) if config.rate else (-3, 3)))
+        learned = _Learned(model_with(trial.scale), trial.passes)
+    model: ClassModel = learned.model
+    learner, lesson = model.layer.learner, partial(_lesson, config, encoder, folds)
+    for rows in learn_over(spool, learner, partial(lesson, False), learned.passes, config.threads, learned.rows):
+        learned.rows = rows
+        checkpoints.keep("learner", learned)
     if len(held):
-        model.held_out = model.scores(*model.outcomes(held), held.trials)
-    model.learn_all(batch.take(folds.held_out(batch)) for batch in spool)
+        model.held_out = model.scores(model.terms(held))
+    for _ in learn_over(spool.after(folds.first_held_out), learner, partial(lesson, True), 1, config.threads):
+        pass
     return model
+
+
+def _class_counts(classes: int, batches: Batches) -> F64:
+    return np.asarray(np.sum([np.bincount(b.clicks.astype(np.int64), b.trials, classes) for b in batches], axis=0))
+
+
+def _lesson(config: Config, encoder: Encoder, folds: Folds, held_out: bool, batch: Batch) -> Examples:
+    rows = sampling.as_configured(batch.take(folds.held_out(batch) == held_out), config)
+    return encoder(rows, None, None, np.zeros(len(rows)))

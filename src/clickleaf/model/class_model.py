@@ -1,6 +1,6 @@
 """The model for a label with many classes: hashed columns under a flat or hierarchical softmax."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import msgspec
@@ -9,14 +9,14 @@ import numpy as np
 from clickleaf.arrays import F64, I64, Array, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Data
+from clickleaf.data.log import Data, Log
+from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
-from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
 from clickleaf.learners import AnyClassLearner
 from clickleaf.learners.base import Examples
 from clickleaf.metrics import Scores
-from clickleaf.model.head import Layer
+from clickleaf.model.head import Encoder, Layer
 from clickleaf.model.model import Model
 
 TOP = 5
@@ -39,12 +39,8 @@ class ClassModel(Model, tag="classes", kw_only=True):
     def examples(self, batch: Batch) -> Examples:
         return self.layer.encoder(batch, None, None, np.zeros(len(batch)))
 
-    def predict(
-        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
-    ) -> F64:
-        log = self.open(data, since, until, threads=threads)
-        parts = log.map(self.schema, lambda batch, *_: self.examples(batch), labelled=False)
-        if not (examples := list(parts)):
+    def predict_log(self, log: Log) -> F64:
+        if not (examples := list(log.stream(_examples, self.schema, self.layer.encoder))):
             return np.empty((0, len(self.classes)))
         return self.layer.learner.probabilities(Examples.concatenate(examples))
 
@@ -59,22 +55,24 @@ class ClassModel(Model, tag="classes", kw_only=True):
             raise InputError("Ask for at least one class.")
         return self.layer.learner.top(self.examples(batch), min(k, len(self.classes)))
 
-    def outcomes(self, batch: Batch, k: int = TOP) -> tuple[F64, I64]:
-        """The probability of each row's class, and its rank from 0, or k if it is not among the top k.
+    def terms(self, batch: Batch, k: int = TOP) -> F64:
+        """What scores are sums of: for each row 1, its weight, loss, and hits in the top 1 and the top k.
 
         A class that training never saw counts as a miss, with the probability of one row in training.
         """
         known = batch.clicks >= 0
         p = np.full(len(batch), 1 / (self.counts.sum() + 1))
         p[known] = self.layer.learner.likelihoods(self.examples(batch.take(known)))
-        hits = self.top_numbers(batch, k)[0] == batch.clicks[:, None]
-        return p, np.where(hits.any(axis=1), hits.argmax(axis=1), k)
+        hits, ones = self.top_numbers(batch, k)[0] == batch.clicks[:, None], np.ones(len(batch))
+        weighted = np.stack([ones, -np.log(np.maximum(p, 1e-15)), hits[:, 0], hits.any(axis=1)]) * batch.trials
+        return np.concatenate([[ones], weighted])
 
-    def scores(self, p: F64, ranks: I64, weights: F64, k: int = TOP) -> Scores:
+    def scores(self, terms: F64, k: int = TOP) -> Scores:
         shares = self.counts[self.counts > 0] / self.counts.sum()
-        loss = float(np.average(-np.log(np.maximum(p, 1e-15)), weights=weights))
-        accuracy = {n: float(np.average(ranks < n, weights=weights)) for n in {1, k}}
-        return Scores(len(p), loss, loss / max(float(-shares @ np.log(shares)), 1e-12), None, None, accuracy)
+        rows, weight, *sums = terms.sum(axis=1).tolist()
+        loss, first, among = (total / max(weight, 1e-300) for total in sums)
+        entropy = max(float(-shares @ np.log(shares)), 1e-12)
+        return Scores(round(rows), loss, loss / entropy, None, None, {1: first, k: among})
 
     def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
         if unseen := sum(int(np.sum(batch.clicks < 0)) for batch in spool):
@@ -90,3 +88,7 @@ class ClassModel(Model, tag="classes", kw_only=True):
 
     def snapshot(self) -> Self:
         return msgspec.structs.replace(self, layer=self.layer.snapshot(), learns=False)
+
+
+def _examples(log: Log, schema: Schema, encoder: Encoder) -> Iterator[Examples]:
+    return log.map(schema, lambda batch, *_: encoder(batch, None, None, np.zeros(len(batch))), labelled=False)

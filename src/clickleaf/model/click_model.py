@@ -1,8 +1,8 @@
 """The click model: shared features, a steady head, and perhaps a fresh one that fades when updates stop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -11,13 +11,12 @@ from clickleaf import parallel
 from clickleaf.arrays import F32, F64, U8, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Data
+from clickleaf.data.log import Data, Log
 from clickleaf.data.records import plain_batch
 from clickleaf.data.spool import Spool
-from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
-from clickleaf.features.history import AGE, History
+from clickleaf.features.history import AGE, History, with_readings
 from clickleaf.features.offsets import Slots
 from clickleaf.features.treatments import Treatments
 from clickleaf.features.variables import Variable
@@ -94,7 +93,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         if not self.treatments:
             return [None] * len(self.heads)
         frame = self.treatments.frame(batch, folds)
-        return [frame, np.concatenate([frame, batch.history[AGE + 1 :]])] if self.history else [frame]
+        return [frame, with_readings(frame, batch)] if self.history else [frame]
 
     def freshness(self, batch: Batch) -> F64:
         """The fresh head's share: 1 while updates arrive, then halving, and 0 for a row whose future it knows."""
@@ -149,10 +148,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         ]
 
     def sampled(self, batch: Batch) -> Batch:
-        config = self.config
-        return sampling.keep_negatives(
-            sampling.keep_rows(batch, config.keep_rows, config.seed), config.keep_negatives, config.seed
-        )
+        return sampling.as_configured(batch, self.config)
 
     def teach(self, lessons: list[Examples | None]) -> None:
         for head, examples in zip(self.heads, lessons, strict=True):
@@ -193,15 +189,12 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                     f"it kept all. Say which, with --presampled-negatives 1 or --presampled-negatives {kept:g}."
                 )
 
-    def predict(
-        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
-    ) -> F64:
-        few_records = isinstance(data, list) and len(data) <= _SCORED_ROWS and since is None and until is None
-        if few_records and (batch := plain_batch(self.schema, data)):
-            return sigmoid(self.score(self.read(batch)))
-        log = self.open(data, since, until, threads=threads)
-        logits = log.map(self.schema, lambda batch, *_: self.score(self.read(batch)), labelled=False)
-        return sigmoid(np.concatenate([np.empty(0), *logits]))
+    def predict_records(self, records: list[Any]) -> F64 | None:
+        batch = plain_batch(self.schema, records) if len(records) <= _SCORED_ROWS else None
+        return sigmoid(self.score(self.read(batch))) if batch else None
+
+    def predict_log(self, log: Log) -> F64:
+        return sigmoid(np.concatenate([np.empty(0), *log.stream(_logits, self)]))
 
     def uncertainty(self, data: Data) -> F64:
         """The posterior standard deviation of each row's click probability."""
@@ -217,3 +210,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         fresh = self.fresh and self.fresh.snapshot()
         history = self.history and self.history.snapshot()
         return msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
+
+
+def _logits(log: Log, model: ClickModel) -> Iterator[F64]:
+    return log.map(model.schema, lambda batch, *_: model.score(model.read(batch)), labelled=False)

@@ -1,6 +1,6 @@
 """Fitting a head's base: the forest, and the members that are blended with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -135,8 +135,8 @@ class Ensemble:
         alone = Head(self.bias, self.forest) if self.recipe.from_base else self._head(self.forest, [])
         return alone, (weights @ terms - terms[0]) * self.recipe.from_base
 
-    def fit(self, whole: Part, regrow: bool) -> Head:
-        """With `regrow` the forest is grown again, more slowly. A large log gains too little from that."""
+    def fit(self, whole: Part, regrow: Callable[[Style, int], Forest] | None) -> Head:
+        """With `regrow` the forest is grown again, more slowly."""
         assert self.style and self.forest is not None
         config, forest = self.schema.config, self.forest
         if regrow and len(forest):
@@ -144,7 +144,7 @@ class Ensemble:
             count = config.trees or min(
                 MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate)
             )
-            forest = Grower(whole.tree_rows(self.bias), config.seed, self.threads).grow(style, count)
+            forest = regrow(style, count)
         chosen = [candidate for candidate in self.candidates if candidate.weight]
         with progress.task("Fitting the blend"):
             return self._head(forest, list(parallel.in_order(lambda c: c.fit(whole, self.bias), chosen, self.threads)))

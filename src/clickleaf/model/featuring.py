@@ -1,6 +1,6 @@
 """Fitting the features: counting click rates over the whole log, and choosing crosses on its sample."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from clickleaf import parallel, progress
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import fold
 from clickleaf.data.schema import Schema
+from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError, suggest
 from clickleaf.features.crosses import screen_crosses
 from clickleaf.features.design import significance
@@ -63,13 +64,26 @@ def prune_codes(schema: Schema, treatments: Treatments, sample: Batch, folds: Fo
             treatments.crosses.remove(cross)
 
 
-def count(treatments: Treatments, batches: Iterable[Batch], folds: Folds, crosses: list[Cross] | None = None) -> None:
-    """Count rows that are new to the table; or, given `crosses`, just those for rows that it has had."""
-    for batch in progress.counting(batches, "Counting clicks"):
+def count(treatments: Treatments, batches: Batches, folds: Folds) -> None:
+    _count(batches, treatments.rates, lambda batch: batch, folds, treatments.crosses, True)
+
+
+def count_over(
+    spool: Spool, treatments: Treatments, pick: Callable[[Batch], Batch], folds: Folds, crosses: list[Cross] | None
+) -> None:
+    """Count the picked rows, which are new to the table; or, given `crosses`, just those for rows that it has had."""
+    rates, keyed = treatments.rates, treatments.crosses if crosses is None else crosses
+    spool.fold(rates, _count, Rates.merge, pick, folds, keyed, crosses is None, start=rates.blank())
+
+
+def _count(
+    batches: Batches, rates: Rates, pick: Callable[[Batch], Batch], folds: Folds, crosses: list[Cross], new_rows: bool
+) -> None:
+    for batch in filter(len, map(pick, progress.counting(batches, "Counting clicks"))):
         fold_of_row = folds.of(batch)
-        if crosses is None:
-            treatments.rates.count_rows(batch, fold_of_row)
-        treatments.rates.count(batch, fold_of_row, treatments.crosses if crosses is None else crosses)
+        if new_rows:
+            rates.count_rows(batch, fold_of_row)
+        rates.count(batch, fold_of_row, crosses)
 
 
 def find_crosses(

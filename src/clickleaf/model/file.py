@@ -1,7 +1,6 @@
 """The model file: safetensors, whose metadata holds a format version, a checksum and the structure as JSON."""
 
 import stat
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -10,6 +9,7 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
+from clickleaf import stores
 from clickleaf.arrays import Array, allocate
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike, replacing
@@ -70,10 +70,10 @@ class _Header(msgspec.Struct):
 
 def read(path: PathLike, kind: Any) -> tuple[Any, str]:
     """The state, checked against the type `kind`, and its checksum, which serves as its version."""
-    if not Path(path).is_file():
+    if not stores.is_file(str(path)):
         raise InputError(f"{path}: no such model file.")
     try:
-        with safetensors.safe_open(path, "np") as file:
+        with stores.local_copy(str(path)) as local, safetensors.safe_open(local, "np") as file:
             header = msgspec.json.decode((file.metadata() or {})["clickleaf"], type=_Header)
             if header.format > FORMAT_VERSION:
                 raise InputError(f"{path} is in format {header.format}, from a newer clickleaf. Upgrade to open it.")

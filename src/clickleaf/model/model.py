@@ -1,17 +1,20 @@
 """What every model does, whether it predicts clicks or one of many classes."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import msgspec
 
 from clickleaf import progress
 from clickleaf.arrays import Array
+from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import Data, LearnedFile, Log
+from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.schema import Schema
-from clickleaf.data.spool import Spool, in_learning_order
+from clickleaf.data.spool import Spool
 from clickleaf.data.times import Moment
 from clickleaf.display import html_table
 from clickleaf.errors import InputError
@@ -51,9 +54,27 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         return Log(data, configure(self.config, **given) if given else self.config, since, until)
 
     def predict(
-        self, data: Data, *, since: Moment | None = None, until: Moment | None = None, threads: int | None = None
+        self,
+        data: Data,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        cluster: Cluster = None,
+        **reading: Any,
     ) -> Array:
         """The click probability of each row, in input order. With many classes, shape (rows, classes)."""
+        plain = isinstance(data, list) and since is None and until is None and cluster is None
+        if plain and (p := self.predict_records(data)) is not None:
+            return p
+        with self.open(data, since, until, **reading).on(cluster) as log:
+            log.check_columns(self.schema, labelled=False)
+            return self.predict_log(log)
+
+    def predict_records(self, records: list[Any]) -> Array | None:
+        """A quicker way for a few plain dicts, or None where there is none."""
+        return None
+
+    def predict_log(self, log: Log) -> Array:
         raise NotImplementedError
 
     def update(
@@ -72,9 +93,8 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         files = log.identities()
         if repeats := self.learned_among(files):
             raise InputError(f"The model has learned from {repeats[0]} already, and would count its rows twice.")
-        batches = progress.counting(log.batches(self.schema, first_serial=self.rows), "Reading")
-        config = self.config
-        with in_learning_order(batches, config.memory_bytes // 2, bool(config.time), config.seed) as spool:
+        read = partial(Log.batches, schema=self.schema)
+        with in_learning_order(log, read, log.config.memory_bytes // 2, first_serial=self.rows) as spool:
             self._check_update(spool, stated_sampling=presampled_negatives is not None)
             self.learn_all(progress.counting(spool, "Learning", spool.rows))
             self.rows += spool.rows

@@ -22,6 +22,16 @@ def prediction_tables(
     """`p` and perhaps `p_std`. With many classes, `class` and `p`, then `class_2`, `p_2` and so on."""
     if uncertainty if isinstance(model, ClassModel) else top:
         raise InputError("--top is for a label with many classes, and --uncertainty for --learner bopr.")
+    log.check_columns(model.schema, labelled=False, also=columns)
+    tables = log.stream(_tables, model, columns, top, uncertainty)
+    first = next(tables, None)
+    empty = {name: pa.nulls(0, pa.float64()) for name in (*columns, "p")}
+    return chain([pa.table(empty) if first is None else first], tables)
+
+
+def _tables(
+    log: Log, model: ClickModel | ClassModel, columns: list[str], top: int | None, uncertainty: bool
+) -> Iterator[pa.Table]:
     classes = pa.array(model.classes) if isinstance(model, ClassModel) else None
 
     def predictions(batch: Batch) -> dict[str, pa.Array]:
@@ -44,8 +54,4 @@ def prediction_tables(
             raise InputError(f"--columns cannot copy {clash.pop()!r}, which is the name of a prediction.")
         return pa.Table.from_arrays([*passed.values(), *predicted.values()], [*passed, *predicted])
 
-    tables = log.map(model.schema, table, labelled=False, also=columns)
-    first = next(tables, None)
-    return chain(
-        [pa.table({name: pa.array([], pa.float64()) for name in (*columns, "p")}) if first is None else first], tables
-    )
+    return log.map(model.schema, table, labelled=False, also=columns)

@@ -5,15 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickleaf.arrays import F32, Array
+from clickleaf import metrics
+from clickleaf.arrays import F32, F64, Array
+from clickleaf.config import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
-from clickleaf.data.spool import Spool
+from clickleaf.data.schema import Schema
+from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError
 from clickleaf.features.folds import Folds
 from clickleaf.trees.growing import Rows
 
+_USUAL_ROWS = 500_000
 _NEGATIVES_PER_CLICK = 3
+_LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 _ENOUGH_TO_JUDGE = 60  # held-out rows of the rarer outcome
 
 
@@ -53,6 +58,36 @@ class Thinning:
     def __call__(self, batch: Batch) -> Batch:
         thinned = sampling.keep_rows(batch, self.rows, self.seed, "sample rows")
         return sampling.keep_negatives(thinned, self.negatives, self.seed, "sample negatives")
+
+    def draw(self, config: Config, batches: Batches) -> Batch:
+        return Batch.concatenate([self(sampling.as_configured(batch, config)) for batch in batches])
+
+
+def plan_thinning(schema: Schema, spool: Spool, crosses: int) -> tuple[Thinning, Thinning | None]:
+    """For the sample, and for the trees if they are to have more rows than one worker holds."""
+    config = schema.config
+    row_bytes = 3 * spool.nbytes / spool.rows + 16 * (3 * len(schema.columns) + 2 * crosses)
+    fitting = max(int(config.memory_bytes / row_bytes), 2000)
+    clicked = spool.clicked_rows * config.keep_rows
+    rows = clicked + (spool.rows - spool.clicked_rows) * config.keep_rows * config.keep_negatives
+    sample = Thinning.to_fit(min(config.tree_rows or _USUAL_ROWS, fitting), rows, clicked, config.seed)
+    wanted = int(min(config.tree_rows or 0, rows))
+    if wanted <= fitting:
+        return sample, None
+    if wanted > fitting * spool.site.workers:
+        needed = wanted * row_bytes / spool.site.workers / 2**30
+        raise InputError(
+            f"Trees on {wanted:,} rows need --memory {needed:.2g}, and it is {config.memory:g}. "
+            "Raise that, lower --tree-rows, or share the rows among the workers of a --cluster."
+        )
+    return sample, Thinning.to_fit(wanted, rows, clicked, config.seed)
+
+
+def level_shift(logits: F64, sample: Batch, rows: int) -> float:
+    """What makes the mean prediction right. Later rows count for more, as the future is likelier to resemble them."""
+    weights = np.exp2(_LEVEL_HALVINGS * (sample.serial / rows - 1))
+    counts = weights * sample.clicks, weights * sample.trials
+    return metrics.level_shift(logits, *counts, sample.kept_negatives, sample.coverage)
 
 
 def split(sample: Batch, folds: Folds) -> tuple[Batch, Batch]:

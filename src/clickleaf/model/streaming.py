@@ -4,12 +4,15 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
+import msgspec
 import numpy as np
 
-from clickleaf import metrics
+from clickleaf import metrics, progress
+from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.giveaway import refuse_giveaways
+from clickleaf.model.checkpoints import Checkpoints
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.featuring import named_crosses
 from clickleaf.model.fitting import record_held_out
@@ -23,17 +26,39 @@ _SEARCHED_ROWS, _HELD_OUT_ROWS = 120_000, 50_000
 _BITS = 22
 
 
-def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch]) -> ClickModel:
+class _Learned(msgspec.Struct):
+    model: ClickModel
+    rows: int
+
+
+def open_with(batches: Iterator[Batch], config: Config) -> tuple[deque[Batch], bool]:
+    """The first batches, and whether they make it a long log."""
+    opening: deque[Batch] = deque()
+    for batch in batches:
+        opening.append(batch)
+        if sum(map(len, opening)) >= OPENING_ROWS or sum(b.nbytes for b in opening) > config.memory_bytes / 8:
+            return opening, True
+    return opening, False
+
+
+def drained(opening: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
+    return chain((opening.popleft() for _ in range(len(opening))), rest)
+
+
+def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpoints: Checkpoints) -> ClickModel:
     """The rate is chosen on the opening rows. The last rows are scored before they are learned."""
-    model = _start(schema, opening)
-    held: deque[Batch] = deque()
-    clicks = trials = 0.0
-    for batch in chain((opening.popleft() for _ in range(len(opening))), rest):
+    learned: _Learned = checkpoints.recall("learner", _Learned) or _Learned(_start(schema, opening), 0)
+    model, held = learned.model, deque[Batch]()
+    model.rows, clicks, trials = 0, 0.0, 0.0
+    for batch in progress.counting(drained(opening, rest), "Learning"):
         held.append(batch)
         counts = batch.true_counts()
         model.rows, clicks, trials = (model.rows + len(batch), clicks + counts[0].sum(), trials + counts[1].sum())
         while sum(map(len, held)) - len(held[0]) >= _HELD_OUT_ROWS:
-            model.learn(held.popleft())
+            if (oldest := held.popleft()).serial[0] >= learned.rows:
+                model.learn(oldest)
+                learned.rows += len(oldest)
+                checkpoints.keep("learner", learned)
     model.background = float(clicks / trials)
     last = Batch.concatenate(held)
     record_held_out(model, last, model.score(last), len(last))

@@ -1,26 +1,28 @@
 """From data and options to a trained model."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import msgspec
 
-from clickleaf import progress
+from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
 from clickleaf.data import paths
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.chunk import fold
 from clickleaf.data.inference import infer_schema
 from clickleaf.data.log import Data, Log
+from clickleaf.data.ordering import in_learning_order, is_mixed
 from clickleaf.data.schema import Schema
-from clickleaf.data.spool import in_learning_order, is_mixed
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike
 from clickleaf.learners import learner_named
 from clickleaf.model import streaming
+from clickleaf.model.checkpoints import Checkpoints
 from clickleaf.model.class_fitting import fit_classes
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
@@ -35,11 +37,16 @@ def train(
     config: Config | PathLike | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
+    cluster: Cluster = None,
+    checkpoint: PathLike | None = None,
     **options: Any,
 ) -> ClickModel | ClassModel:
-    """Train on files or a frame. `options` are the command line's flags, and override `config`."""
-    log = Log(data, configure(config, label=label, **options), since, until)
-    return fit(log, prepare(log))
+    """Train on files or a frame. `options` are the command line's flags, and override `config`.
+
+    A long training keeps its progress in the folder `checkpoint`, and the same call resumes from there.
+    """
+    with Log(data, configure(config, label=label, **options), since, until).on(cluster) as log:
+        return fit(log, prepare(log), checkpoint)
 
 
 def prepare(log: Log) -> Schema:
@@ -52,11 +59,12 @@ def prepare(log: Log) -> Schema:
     return infer_schema(log)
 
 
-def fit(log: Log, schema: Schema) -> ClickModel | ClassModel:
-    model = _fit(log, schema)
+def fit(log: Log, schema: Schema, checkpoint: PathLike | None = None) -> ClickModel | ClassModel:
+    log = log.read_as(schema.config)
+    model = _fit(log, schema, checkpoint)
     keep = schema.config.top_features
     if keep and keep < len(schema.columns) and isinstance(model, ClickModel):
-        model = _fit(log, _pruned(schema, [entry.column for entry in importance(model)], keep))
+        model = _fit(log, _pruned(schema, [entry.column for entry in importance(model)], keep), checkpoint)
     model.files = log.identities()
     return model
 
@@ -70,24 +78,35 @@ def _pruned(schema: Schema, ranked: list[str], keep: int) -> Schema:
     return msgspec.structs.replace(schema, columns=columns, unused=schema.unused | dict.fromkeys(dropped, "pruned"))
 
 
-def _fit(log: Log, schema: Schema) -> ClickModel | ClassModel:
+def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | ClassModel:
+    return log.site.delegate(_fit_here, log, schema, Checkpoints.of(checkpoint, log, schema))
+
+
+def _fit_here(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | ClassModel:
+    model = _learn(log, schema, checkpoints)
+    checkpoints.remove()
+    return model
+
+
+def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | ClassModel:
     config = schema.config
-    batches: Iterator[Batch] = progress.counting(
-        at_least(4096, log.batches(schema, schema.baseline_reader())), "Reading"
-    )
-    opening: deque[Batch] = deque()
-    if config.recipe == "online" and not (
-        config.many_classes or config.time or config.position or (config.passes or 1) > 1
-    ):
-        for batch in batches:
-            opening.append(batch)
-            if (
-                sum(map(len, opening)) >= streaming.OPENING_ROWS
-                or sum(b.nbytes for b in opening) > config.memory_bytes / 8
-            ):
-                if is_mixed(opening):
-                    return streaming.stream(schema, opening, batches)
-                break
-    every = chain((opening.popleft() for _ in range(len(opening))), batches)
-    with in_learning_order(every, config.memory_bytes // 3, bool(config.time), config.seed) as spool:
-        return fit_classes(schema, spool) if config.many_classes else Fitting(schema, spool).run()
+    read: Callable[[Log], Iterator[Batch]] = partial(_batches, schema)
+    needs_order = config.many_classes or config.time or config.position or (config.passes or 1) > 1
+    if config.recipe == "online" and not needs_order and not log.site.remote:
+        batches = at_least(4096, read(log))
+        opening, long = streaming.open_with(batches, config)
+        if long and is_mixed(opening):
+            return streaming.stream(schema, opening, batches, checkpoints)
+        read = partial(_read_on, opening, batches)
+    with in_learning_order(log, read, config.memory_bytes // 3) as spool:
+        if config.many_classes:
+            return fit_classes(schema, spool, checkpoints)
+        return Fitting(schema, spool, checkpoints=checkpoints).run()
+
+
+def _batches(schema: Schema, log: Log) -> Iterator[Batch]:
+    return log.batches(schema, schema.baseline_reader())
+
+
+def _read_on(opening: deque[Batch], rest: Iterator[Batch], log: Log) -> Iterator[Batch]:
+    return streaming.drained(opening, rest)

@@ -90,7 +90,7 @@ class Service:
             "age_seconds": time.time() - board.loaded_at,
             "rows": ranker.model.rows,
             "columns": describe_columns(ranker.model.schema),
-            "required": [name for name in ranker.model.schema.needed(False) if name != ranker.model.config.time],
+            "required": ranker.model.schema.required_features,
             "pinned": bool(settings.pin),
             "refused": board.refused,
             "stream": board.stream,

@@ -2,14 +2,13 @@
 
 import logging
 import os
-import signal
 import sys
 from pathlib import Path
 
 import msgspec
 
 from clickleaf.errors import InputError
-from clickleaf.parallel import die_with_parent
+from clickleaf.parallel import die_with_parent, stop_on_signals
 from clickleaf.serve.instruments import log_as_json
 from clickleaf.serve.settings import Settings
 from clickleaf.stream.engine import Stream
@@ -24,8 +23,7 @@ def main(folder: Path) -> None:
     impressions, clicks = settings.sinks()
     assert settings.state and impressions and clicks
     stream = Stream(settings.model, impressions, clicks, settings.state, window=settings.window, key=(REQUEST, ITEM))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stream.stopping.set())
+    stop_on_signals(stream.stopping)
     try:
         stream.run()
     except (InputError, OSError) as error:

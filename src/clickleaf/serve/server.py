@@ -89,6 +89,6 @@ def _check(settings: Settings) -> None:
 
         with Folder(settings.state) as folder:
             if not folder.checkpoint.exists():
-                stream.Settings.of(learning_model(settings.model), window=settings.window)
+                stream.Settings.of(learning_model(settings.model).config, window=settings.window)
         for events in filter(None, settings.sinks()):
             Path(events).mkdir(parents=True, exist_ok=True)

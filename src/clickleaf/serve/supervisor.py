@@ -54,7 +54,7 @@ class Supervisor:
         model, version = _servable(path)
         if version == self.board.version or (self.settings.pin not in (None, version) and not first):
             return
-        needed = set(model.schema.needed(labelled=False)) - {model.config.time}
+        needed = set(model.schema.required_features)
         if self._needed is not None and not needed <= self._needed:
             raise InputError(
                 f"It needs {sorted(needed - self._needed)[0]!r}, which callers do not send. Restart to serve it."

@@ -21,8 +21,8 @@ from clickleaf.serve.ranking import Ranked, Ranker
 from clickleaf.serve.rows import features_of
 from clickleaf.serve.settings import Board, Settings
 from clickleaf.serve.sinks import Sink, open_sink
+from clickleaf.stream.conversion import LOGGED_P, READINGS
 from clickleaf.stream.events import ITEM, REQUEST, SHOWN, SHOWN_AT, TIME
-from clickleaf.stream.reading import LOGGED_P, READINGS
 
 log = logging.getLogger("clickleaf")
 _TOWER_SECONDS = 600.0  # the first stage only shortlists, so it can be older than the model
@@ -54,7 +54,7 @@ class Worker:
             model, version, self._catalog, self.settings.shortlist, before.towers if before and fresh else None
         )
         self._towers_made = self._towers_made if fresh else time.time()
-        blank = dict.fromkeys(name for name in model.schema.needed(labelled=False) if name != model.config.time)
+        blank = dict.fromkeys(model.schema.required_features)
         for count in (1, 40):
             ranker.rank(Rank(candidates=[blank | {ITEM: n, "warm-up": 1} for n in range(count)]), self.settings.explore)
         if self._catalog:

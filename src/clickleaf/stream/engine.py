@@ -14,7 +14,8 @@ from clickleaf.files import PathLike, replacing
 from clickleaf.model import file
 from clickleaf.stream.commands import Command, carry_out, learning_model
 from clickleaf.stream.folder import Folder, FolderInUseError
-from clickleaf.stream.loop import Loop, OutOfRoomError
+from clickleaf.stream.joining import OutOfRoomError
+from clickleaf.stream.loop import Loop
 from clickleaf.stream.publishing import Shelf
 from clickleaf.stream.reading import Reader
 from clickleaf.stream.settings import Settings
@@ -30,6 +31,7 @@ _CHECKPOINT_SHARE = 0.1  # of the wall clock, at most
 class Stream:
     """Learns from two event sources, and keeps its model as `model.clickleaf` in the `state` folder.
 
+    With no `clicks`, the impressions are joined rows, which have their labels.
     The wall clock decides only when to checkpoint, which changes no result.
     """
 
@@ -37,15 +39,20 @@ class Stream:
         self,
         model: PathLike,
         impressions: PathLike,
-        clicks: PathLike,
+        clicks: PathLike | None,
         state: PathLike,
         *,
         publish: str | None = None,
         decoder: Decoder | None = None,
         **settings: Any,
     ) -> None:
-        self._model, self._sources, self._decoder = str(model), (str(impressions), str(clicks)), decoder
-        self._settings, self._shelf = settings, Shelf(publish) if publish else None
+        self._model, self._sources, self._decoder = (
+            str(model),
+            list(map(str, filter(None, (impressions, clicks)))),
+            decoder,
+        )
+        self._settings: dict[str, Any] = settings | {"joined": clicks is None}
+        self._shelf = Shelf(publish) if publish else None
         self.folder, self.stopping = Folder(state), threading.Event()
         self.status: dict[str, Any] = {}
         self._saved_at, self._saving_took, self._unsaved = time.monotonic(), 0.0, True
@@ -62,14 +69,14 @@ class Stream:
             stack.enter_context(self.folder)
             loop = self._open()
             stack.callback(loop.stop_regrowing)
-            reader = Reader(loop, *sources)
+            reader = Reader(loop, sources, lambda: loop.model.schema, loop.convert)
             try:
                 self._follow(loop, reader, until_end)
             except OutOfRoomError:
                 self._checkpoint(loop, reader)
                 raise
-            if until_end and not self.stopping.is_set() and (end := reader.end()) is not None:
-                self._finish(loop, reader, end + 1e-6 + (loop.settings.window if complete else 0))
+            if until_end and not self.stopping.is_set() and (end := loop.end()) is not None:
+                self._finish(loop, end + 1e-6 + (loop.settings.window if complete else 0))
             self._checkpoint(loop, reader)
         return self.status
 
@@ -77,9 +84,9 @@ class Stream:
         self.folder.remove_drafts()
         if not self.folder.checkpoint.exists():
             model = learning_model(self._model)
-            return Loop.new(model, Settings.of(model, **self._settings))
+            return Loop.new(model, Settings.of(model.config, **self._settings))
         loop: Loop = file.read(self.folder.checkpoint, Loop)[0]
-        loop.settings = Settings.of(loop.model, loop.settings, **self._settings)
+        loop.settings = Settings.of(loop.model.config, loop.settings, **self._settings)
         loop.joiner.horizon = max(loop.settings.horizon, loop.settings.window)
         self.folder.remove_all_but(loop.files())
         return loop
@@ -112,10 +119,10 @@ class Stream:
         loop.step(now, self.folder)
         self._unsaved = True
 
-    def _finish(self, loop: Loop, reader: Reader, end: float) -> None:
+    def _finish(self, loop: Loop, end: float) -> None:
         """No later event can be out of order, so time runs on to the last one."""
         while loop.now is None or loop.now < end:
-            self._step(loop, min(reader.next_boundary(), end))
+            self._step(loop, min(loop.next_boundary(), end))
 
     def _obey(self, loop: Loop, reader: Reader) -> None:
         for path in sorted(self.folder.commands.glob("[!.]*.command")):
@@ -131,7 +138,7 @@ class Stream:
         started = time.monotonic()
         loop.dead_letter_bytes = self.folder.append_dead_letters(reader.dead_letters, loop.dead_letter_bytes)
         reader.dead_letters.clear()
-        self.status = _save(loop, self.folder, reader.end())
+        self.status = _save(loop, self.folder)
         if self._shelf and loop.now is not None:
             try:
                 self._shelf.publish(loop.model, loop.now)
@@ -141,10 +148,10 @@ class Stream:
         self._saving_took = self._saved_at - started
 
 
-def _save(loop: Loop, folder: Folder, read_until: float | None) -> dict[str, Any]:
+def _save(loop: Loop, folder: Folder) -> dict[str, Any]:
     file.write(folder.checkpoint, loop)
     folder.remove_all_but(loop.files())
-    status = status_of(loop, read_until) | {"model": loop.model.save(folder.model)}
+    status = status_of(loop) | {"model": loop.model.save(folder.model)}
     _write_json(folder.status, status)
     return status
 
@@ -170,7 +177,7 @@ def send(state: PathLike, command: Command, patience: float = 120.0) -> str:
         with folder:
             loop: Loop = file.read(folder.checkpoint, Loop)[0]
             done = carry_out(command, loop, folder)
-            _save(loop, folder, None)
+            _save(loop, folder)
             return done
     except FolderInUseError:
         path = folder.commands / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.command"

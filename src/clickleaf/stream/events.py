@@ -6,12 +6,14 @@ import msgspec
 import numpy as np
 
 from clickleaf.arrays import F64, U64
+from clickleaf.config import Config
+from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, Chunk, fold
+from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.numbers import read_numbers
+from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_times
-from clickleaf.errors import InputError, suggest
 from clickleaf.features.rates import stack_crosses
 
 REQUEST, ITEM, TIME = "request_id", "item_id", "time"
@@ -23,6 +25,9 @@ FAR_AHEAD = 86_400.0
 """An event this far past its neighbours has a wrong clock."""
 WITNESSES = 3
 """Time moves on only when this many events in a row agree that it has."""
+
+
+_NO_COLUMNS = Schema(Config(), [])
 
 
 class EventFormat(msgspec.Struct):
@@ -64,10 +69,15 @@ class EventFormat(msgspec.Struct):
         return digest
 
 
+def bare_events(time: F64, slots: F64 | None = None) -> Batch:
+    """Rows with no features."""
+    return _NO_COLUMNS.blank_batch(time, np.zeros(len(time)) if slots is None else slots)
+
+
 def _column(chunk: Chunk, spellings: Sequence[str]) -> Cells:
     if (cells := chunk.find(spellings)) is None:
         where = chunk.locate(0) if chunk.may_lack_columns and chunk.rows == 1 else chunk.source
-        raise InputError(f"{where} has no column {spellings[0]!r}. {suggest(spellings[0], chunk.columns)}")
+        raise no_column(where, spellings[0], chunk.columns)
     return cells
 
 

@@ -10,6 +10,8 @@ from clickleaf.errors import InputError
 from clickleaf.files import PathLike
 from clickleaf.model import file
 
+_MOST_DEAD_LETTER_BYTES = 100 << 20
+
 
 class FolderInUseError(InputError):
     pass
@@ -65,7 +67,7 @@ class Folder:
             return 0
         with self.dead_letters.open("ab") as letters:
             letters.truncate(min(length, letters.tell()))
-            letters.write(b"".join(lines))
+            letters.write(b"".join(lines) if length < _MOST_DEAD_LETTER_BYTES else b"")
             letters.flush()
             os.fsync(letters.fileno())
             return letters.seek(0, 2)

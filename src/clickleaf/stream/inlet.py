@@ -44,7 +44,7 @@ class Inlet(msgspec.Struct):
     """Events read but not yet due. Each batch is in order of DUE."""
 
     def put(self, lane: Lane, events: Batch, disorder: float) -> None:
-        due = events.notes[DUE] = lane.arrive(events.time, disorder)
+        due = events.notes[DUE] = lane.arrive(events.notes.get("arrival", events.time), disorder)
         self.buffered.append(events if (np.diff(due) >= 0).all() else events.take(np.argsort(due, kind="stable")))
 
     def next_due(self) -> float:

@@ -1,28 +1,29 @@
 """The joiner on finished files, sorted or not."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from clickleaf import parallel, progress
-from clickleaf.arrays import F64, U64, Array
-from clickleaf.config import Config, seconds, spell_duration
+from clickleaf import progress, stores
+from clickleaf.arrays import F64
+from clickleaf.cluster.site import Cluster, ClusterError
+from clickleaf.config import configure, seconds
 from clickleaf.data import paths
-from clickleaf.data.chunk import Chunk, fold
+from clickleaf.data.chunk import fold
 from clickleaf.data.log import COVERAGE, Data, Log
-from clickleaf.data.writers import write_tables
+from clickleaf.data.spool import Spool
+from clickleaf.data.writers import from_numpy, write_tables
 from clickleaf.errors import InputError
-from clickleaf.files import PathLike, check_output
-from clickleaf.stream.coverage import coverage
-from clickleaf.stream.events import NO_IMPRESSION, REQUEST, TIME, UNCONFIRMED, EventFormat, default_key, end_of
-from clickleaf.stream.joiner import Counts, Joiner
+from clickleaf.files import PathLike, absolute, check_output
+from clickleaf.stream.events import REQUEST, TIME, EventFormat, default_key
+from clickleaf.stream.join_buckets import WITHHELD, Joined, join_logs
+from clickleaf.stream.joiner import Counts
 
-_WINDOWS = (10, 30, 60, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600)
-_TOO_MANY_ORPHANS = 100
-_STEP_ROWS = 65_536
 _ADDED = ("click", "click_delay", COVERAGE)
 
 
@@ -33,111 +34,103 @@ class JoinReport(Counts):
     coverage_by_window: dict[str, float] = {}
 
 
-class Joined:
-    """The join itself, which holds some 70 bytes for each impression and none of its features."""
-
-    def __init__(
-        self,
-        impressions: Data,
-        clicks: Data,
-        window: str,
-        *,
-        key: Sequence[str] = (),
-        time: str = TIME,
-        complete: bool = False,
-        horizon: str = "1d",
-        timezone: str = "UTC",
-        time_format: str | None = None,
-    ) -> None:
-        self.log, click_log = (Log(data, Config(timezone=timezone)) for data in (impressions, clicks))
-        self.files, self._names = [*self.log.files, *click_log.files], [*(key or [REQUEST]), time]
-        if not all(map(paths.is_replayable, self.log.files)):
-            raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
-        samples = [chunk for log in (self.log, click_log) for chunk in log.sample(self._names)[:1]]
-        form = EventFormat(tuple(key) or default_key(samples), (time,), timezone, time_format)
-        self.joiner = Joiner.empty(seconds(window), seconds(horizon))
-        self.shown, clicked = _read(self.log, form, impressions=True), _read(click_log, form, impressions=False)
-        if not len(self.shown.keys):
-            raise InputError(f"{self.log.name} has no rows.")
-        end = np.inf if complete else end_of(np.concatenate([self.shown.times, clicked.times]))
-        self._released, self._delays, (clicked_at, self.first_delays) = _run(self.joiner, self.shown, clicked, end)
-        self._ages = end - clicked_at
-        if not len(clicked_at) and self.joiner.counts.orphan_clicks >= _TOO_MANY_ORPHANS:
-            raise InputError(
-                f"None of the {len(clicked.keys):,} clicks matches an impression by {', '.join(form.key)} and time. "
-                "Check that both logs spell the key alike, and use the same clock."
-            )
-
-    def coverage(self, window: float) -> float:
-        return coverage(self._ages, self.first_delays, window, self.joiner.horizon)
-
-    def coverage_by_window(self) -> dict[str, float]:
-        windows = sorted({self.joiner.window, *(length for length in _WINDOWS if length < self.joiner.horizon)})
-        return {spell_duration(length): self.coverage(length) for length in windows}
-
-    def columns(self) -> dict[str, pa.DataType]:
-        found = ((name, array.type) for chunk in self.log.sample(self._names) for name, array in chunk.columns.items())
-        return {name: kind for name, kind in found if fold(name) not in _ADDED and kind != pa.null()}
-
-    def tables(self) -> Iterator[pa.Table]:
-        columns, first, covered = self.columns(), 0, self.coverage(self.joiner.window)
-        for chunk in progress.counting(self.log.chunks(self._names), "Writing", len(self._released)):
-            present = (name for name, array in chunk.columns.items() if array.null_count < chunk.rows)
-            if added := [name for name in present if name not in columns and fold(name) not in _ADDED]:
-                raise InputError(f"{chunk.source} gains the column {added[0]!r} partway. Join its periods separately.")
-            rows, first = slice(first, first + chunk.rows), first + chunk.rows
-            missed = np.isnan(self._delays[rows])
-            labels = (~missed).astype(np.int8), pa.array(self._delays[rows], mask=missed), np.full(chunk.rows, covered)
-            own = {name: chunk.columns.get(name, pa.nulls(chunk.rows, kind)) for name, kind in columns.items()}
-            yield pa.table(own | dict(zip(_ADDED, labels, strict=True))).filter(self._released[rows])
-
-
 def join(impressions: Data, clicks: Data, window: str, out: PathLike, **options: Any) -> JoinReport:
     """Write each impression once, in input order, with `click`, `click_delay` and `click_coverage`.
 
-    `options` are those of `Joined`.
+    `options` are those of `clickleaf join`.
     """
     check_output(out)
-    joined = Joined(impressions, clicks, window, **options)
-    check_output(out, joined.files)
-    write_tables(joined.tables(), out)
-    joiner = joined.joiner
-    figures = joiner.waiting, joined.coverage(joiner.window), joined.coverage_by_window()
-    return JoinReport(*msgspec.structs.astuple(joiner.counts), *figures)  # type: ignore[call-arg]
+    with _job(impressions, clicks, window, **options) as job:
+        check_output(out, [*job.shown.files, *job.clicked.files])
+        joined = job.shown.site.delegate(job.run, absolute(out))
+    if job.shown.site.remote and not stores.is_file(str(out)):
+        raise ClusterError(f"A worker wrote {out} on its own disk. Name a URL, or a folder that all machines share.")
+    figures = joined.withheld, joined.coverage(joined.window), joined.coverage_by_window()
+    return JoinReport(*msgspec.structs.astuple(joined.counts), *figures)  # type: ignore[call-arg]
 
 
-class _Events(NamedTuple):
-    keys: U64
-    times: F64
-    slots: F64
-    contents: U64
+def survey(impressions: Data, clicks: Data, window: str, **options: Any) -> Joined:
+    """`join` without writing the rows."""
+    with _job(impressions, clicks, window, **options) as job:
+        return job.shown.site.delegate(job.run, None)
 
 
-def _read(log: Log, form: EventFormat, impressions: bool) -> _Events:
-    def convert(chunk: Chunk) -> _Events:
-        contents = form.contents(chunk) if impressions else np.zeros(chunk.rows, np.uint64)
-        return _Events(form.keys(chunk), form.times(chunk), form.slots(chunk), contents)
+@dataclass(frozen=True)
+class _Job:
+    shown: Log
+    clicked: Log
+    form: EventFormat
+    window: float
+    horizon: float
+    complete: bool
+    columns: dict[str, pa.DataType]
 
-    parts = parallel.in_order(convert, progress.counting(log.chunks([*form.key, *form.time]), "Reading"), None)
-    nothing = _Events(np.empty(0, np.uint64), np.empty(0), np.empty(0), np.empty(0, np.uint64))
-    return _Events._make(np.concatenate(arrays) for arrays in zip(nothing, *parts, strict=True))
+    def run(self, out: str | None) -> Joined:
+        joined, marked = join_logs(self.shown, self.clicked, self.form, self.window, self.horizon, self.complete)
+        if out:
+            write_tables(progress.counting(self._labelled(marked, joined.coverage(self.window)), "Writing"), out)
+        return replace(joined, columns=len(self.columns))
+
+    def _labelled(self, marked: Spool, covered: float) -> Iterator[pa.Table]:
+        marks = _Marks(marked)
+        for table in self.shown.stream(_own_columns, self.columns, [*self.form.key, *self.form.time]):
+            delays = marks.next_delays(len(table))
+            missed = np.isnan(delays)
+            labels = from_numpy((~missed).astype(np.int8)), from_numpy(delays, missed), from_numpy(missed * 0 + covered)
+            table = pa.Table.from_arrays([*table.columns, *labels], [*table.column_names, *_ADDED])
+            yield table.filter(delays != WITHHELD) if (delays == WITHHELD).any() else table
 
 
-def _run(joiner: Joiner, shown: _Events, clicks: _Events, end: float) -> tuple[Array, F64, list[F64]]:
-    """Which rows were released, each row's delay, and the impression times and delays of first clicks."""
-    order, click_order = (np.argsort(events.times, kind="stable") for events in (shown, clicks))
-    order = order[shown.slots[order] != NO_IMPRESSION]
-    steps = np.append(np.unique(shown.times[order[_STEP_ROWS::_STEP_ROWS]].clip(max=end)), np.inf)
-    cuts = (np.split(o, np.searchsorted(e.times[o], steps[:-1])) for o, e in ((order, shown), (click_order, clicks)))
-    accepted, left, firsts = [], [], []
-    for now, rows, due in zip(steps, *cuts, strict=True):
-        accepted.append(
-            rows[joiner.add_impressions(shown.keys[rows], shown.contents[rows], shown.times[rows], shown.slots[rows])]
-        )
-        firsts.append(joiner.add_clicks(clicks.keys[due], clicks.times[due], clicks.slots[due], now))
-        left.append(joiner.release(min(now, np.nextafter(end, np.inf))))
-    delays, slots = (np.concatenate(arrays) for arrays in zip(*left, strict=True))
-    rows = np.concatenate(accepted)[: len(delays)]
-    released, by_row = np.zeros(len(shown.keys), bool), np.full(len(shown.keys), np.nan)
-    released[rows], by_row[rows] = slots != UNCONFIRMED, delays
-    return released, by_row, [np.concatenate(arrays) for arrays in zip(*firsts, strict=True)]
+@contextmanager
+def _job(
+    impressions: Data,
+    clicks: Data,
+    window: str,
+    *,
+    key: Sequence[str] = (),
+    time: str = TIME,
+    complete: bool = False,
+    horizon: str = "1d",
+    cluster: Cluster = None,
+    **reading: Any,
+) -> Iterator[_Job]:
+    config = configure(**reading)
+    shown, clicked = Log(impressions, config), Log(clicks, config)
+    if not all(map(paths.is_replayable, shown.files)):
+        raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
+    names = [*(key or [REQUEST]), time]
+    sample = shown.sample(names)
+    key = tuple(key) or default_key([*sample[:1], *clicked.sample(names)[:1]])
+    form = EventFormat(key, (time,), config.timezone, config.time_format)
+    found = ((name, array.type) for chunk in sample for name, array in chunk.columns.items())
+    columns = {name: kind for name, kind in found if fold(name) not in _ADDED and kind != pa.null()}
+    del sample
+    with shown.on(cluster) as shown:
+        yield _Job(shown, clicked.over(shown.site), form, seconds(window), seconds(horizon), complete, columns)
+
+
+def _own_columns(log: Log, columns: dict[str, pa.DataType], names: list[str]) -> Iterator[pa.Table]:
+    for chunk in log.chunks(names):
+        present = (name for name, array in chunk.columns.items() if array.null_count < chunk.rows)
+        if added := [name for name in present if name not in columns and fold(name) not in _ADDED]:
+            raise InputError(f"{chunk.source} gains the column {added[0]!r} partway. Join its periods separately.")
+        arrays = (chunk.columns[n] if n in chunk.columns else pa.nulls(chunk.rows, kind) for n, kind in columns.items())
+        yield pa.Table.from_arrays(list(arrays), list(columns))
+
+
+class _Marks:
+    """The delays of a log's rows, from those that have one."""
+
+    def __init__(self, marked: Spool) -> None:
+        self._batches, self._first = iter(marked), 0
+        self._rows, self._delays = np.empty(0, np.int64), np.empty(0)
+
+    def next_delays(self, count: int) -> F64:
+        stop = self._first + count
+        while not (self._rows[-1:] >= stop).any() and (batch := next(self._batches, None)):
+            self._rows = np.concatenate([self._rows, batch.notes["row"]])
+            self._delays = np.concatenate([self._delays, batch.notes["delay"]])
+        cut, delays = np.searchsorted(self._rows, stop), np.full(count, np.nan)
+        delays[self._rows[:cut] - self._first] = self._delays[:cut]
+        self._rows, self._delays, self._first = self._rows[cut:], self._delays[cut:], stop
+        return delays

@@ -1,5 +1,6 @@
 """He et al.'s HashQueue: impressions wait in order for their window, and a hash table finds them for clicks."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ class Counts(msgspec.Struct):
     unshown: int = 0
     """Ranked, but never confirmed as shown."""
     unshown_clicks: int = 0
+
+    @staticmethod
+    def total(parts: Iterable["Counts"]) -> "Counts":
+        return Counts(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
 
 class Queue(NamedTuple):

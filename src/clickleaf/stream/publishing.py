@@ -5,9 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from clickleaf.errors import InputError
+from clickleaf import stores
 from clickleaf.model.click_model import ClickModel
 
 LATEST = "latest"
@@ -19,12 +17,7 @@ class Shelf:
         from pyarrow import fs
 
         self._fs: Any = fs
-        try:
-            self.system, self.root = fs.FileSystem.from_uri(address if "://" in address else Path(address).absolute())
-        except pa.ArrowException as error:
-            raise InputError(
-                f"Cannot use {address.partition('?')[0].rpartition('@')[2]}: {type(error).__name__}."
-            ) from None
+        self.system, self.root = stores.locate(address)
 
     def publish(self, model: ClickModel, time: float) -> None:
         self.system.create_dir(self.root)

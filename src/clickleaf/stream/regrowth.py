@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import msgspec
-import numpy as np
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.spool import Spool
@@ -109,9 +108,7 @@ def _grow(path: str, job_name: str) -> None:
     live: ClickModel = folder.fetch(job.point.name, ClickModel)
     schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
     rows = Trainer(live, segments=job.segments).rows_after(0, job.guard, folder)
-    with Spool(live.config.memory_bytes // 3) as spool:
-        for batch in rows:
-            spool.append(replace(batch, serial=spool.rows + np.arange(len(batch)), notes={}))
+    with Spool.of((replace(batch, notes={}) for batch in rows), live.config.memory_bytes // 3) as spool:
         try:
             candidate = Fitting(schema, spool, live).run()
         except InputError:  # too few clicks to learn from

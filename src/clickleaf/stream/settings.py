@@ -2,9 +2,8 @@
 
 import msgspec
 
-from clickleaf.config import seconds
+from clickleaf.config import Config, seconds
 from clickleaf.errors import InputError
-from clickleaf.model.click_model import ClickModel
 
 _USUAL_WINDOW = "10m"
 _LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
@@ -23,11 +22,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     time: str | None
     guard: bool
     memory: float
+    joined: bool = False
+    """The rows come with their labels, from joiners elsewhere."""
 
     @classmethod
     def of(
         cls,
-        model: ClickModel,
+        config: Config,
         before: "Settings | None" = None,
         *,
         window: str | None = None,
@@ -40,21 +41,23 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         time: str | None = None,
         guard: bool | None = None,
         memory: float | None = None,
+        joined: bool = False,
     ) -> "Settings":
         """An option that is not given stays as it was `before`."""
         if before is None:
-            length = seconds(window or model.config.label_delay or _USUAL_WINDOW)
+            length = seconds(window or config.label_delay or _USUAL_WINDOW)
             before = cls(
                 window=length,
                 interval=min(max(length / 2, 0.1), _LONGEST_INTERVAL),
-                disorder=min(length, _MOST_DISORDER),
+                disorder=0.0 if joined else min(length, _MOST_DISORDER),
                 horizon=seconds("1d"),
                 regrow=seconds("1d"),
                 retention=seconds("7d"),
                 key=key,
                 time=time,
                 guard=True,
-                memory=model.config.memory,
+                memory=config.memory,
+                joined=joined,
             )
         durations = {
             "window": window,
@@ -71,6 +74,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         settings = msgspec.structs.replace(before, **given)
         if settings.window != before.window or (key and key != before.key):
             raise InputError("--window and --key cannot change while impressions wait. Use a new --state folder.")
+        if joined != before.joined:
+            raise InputError("A --state folder is for joined rows or for events, as it began. Use a new one.")
         if not settings.interval or settings.regrow == 0:
             raise InputError("--interval and --regrow must be longer than 0s.")
         return settings

@@ -13,8 +13,8 @@ _COUNTERS += ("late_impressions", "dead_letters", "guard_trips", "tree_swaps")  
 _GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds")
 
 
-def status_of(loop: Loop, read_until: float | None) -> dict[str, Any]:
-    guard = loop.guard
+def status_of(loop: Loop) -> dict[str, Any]:
+    guard, read_until = loop.guard, loop.end()
     faults = guard.faults if guard else []
     ailing = [fault for fault in faults if fault.end is None]
     paused = any(fault.by_operator for fault in ailing)

@@ -1,7 +1,7 @@
 """Growing trees with LightGBM. Nothing else imports it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from clickleaf.errors import InputError
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.tree import Trees
 
+if TYPE_CHECKING:
+    from clickleaf.cluster.gang import Seat
+
 MOST_TREES = 2000
+_MOST_LEAST_ROWS, _MOST_L2 = 60, 20
 _WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
 
 
@@ -46,13 +50,13 @@ def load_lightgbm() -> Any:
 class Grower:
     """Bins the rows once, for any number of forests."""
 
-    def __init__(self, rows: Rows, seed: int, threads: int) -> None:
+    def __init__(self, rows: Rows, seed: int, threads: int, network: dict[str, Any] | None = None) -> None:
         self.lightgbm = load_lightgbm()
         self.features, self.rows = rows.frame.shape
         self.settings = {
             "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
-            "min_data_in_leaf": int(np.clip(self.rows // 100, 2, 60)),
-            "lambda_l2": float(np.clip(self.rows / 200, 3, 20) * rows.trials.mean()),
+            "min_data_in_leaf": int(np.clip(self.rows // 100, 2, _MOST_LEAST_ROWS)),
+            "lambda_l2": float(np.clip(self.rows / 200, 3, _MOST_L2) * rows.trials.mean()),
             "max_bin": 127,
             "min_data_in_bin": 1 if self.rows < 1000 else 3,
             "bin_construct_sample_cnt": 30_000,
@@ -62,7 +66,7 @@ class Grower:
             "seed": seed,
             "num_threads": threads if rows.frame.size > _WORTH_THREADS else 1,
             "verbosity": -1,
-        }
+        } | (network or {})
         self.data = self._dataset(rows)
 
     def _dataset(self, rows: Rows, reference: Any = None) -> Any:
@@ -70,7 +74,7 @@ class Grower:
         weights = None if (rows.trials == 1).all() else rows.trials
         return self.lightgbm.Dataset(
             rows.frame.T, shares, reference, weights, init_score=rows.base, params=self.settings
-        ).construct()
+        )
 
     def _parameters(self, style: Style) -> dict[str, Any]:
         return self.settings | {
@@ -110,3 +114,17 @@ class Grower:
 
     def _stopping(self, style: Style) -> Any:
         return self.lightgbm.early_stopping(round(3 / style.rate), verbose=False, min_delta=1e-6)
+
+
+def grow_as_one_of(style: Style, count: int, seed: int, rows: Rows, seat: "Seat") -> Trees:
+    """One copy's part in LightGBM's data-parallel training. Every copy ends with the same trees."""
+    network = {
+        "tree_learner": "data",
+        "machines": ",".join(seat.peers),
+        "num_machines": len(seat.peers),
+        "local_listen_port": seat.port,
+        "pre_partition": True,
+        "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
+        "lambda_l2": _MOST_L2,
+    }
+    return Grower(rows, seed, seat.threads, network).grow(style, count).trees

@@ -6,16 +6,26 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from clickleaf import stores
 from clickleaf.data.paths import STDIN, compression_of
 from clickleaf.errors import InputError
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
+
+
+class Span(NamedTuple):
+    """Part of a file: bytes of text, or row groups."""
+
+    start: int
+    stop: int
+    first: int
+    """The number of its first line or row."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +53,34 @@ class Block:
             raise InputError(f"{where}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_blocks(path: str, quoted: bool = False) -> Iterator[Block]:
+def read_blocks(path: str, quoted: bool = False, span: Span | None = None) -> Iterator[Block]:
     """With `quoted`, a block does not end between quotation marks."""
+    return (block for block, _ in _blocks(path, quoted, span or Span(0, sys.maxsize, 1)))
+
+
+def cut_lines(path: str, quoted: bool, size: int) -> Iterator[Span]:
+    """Runs of whole blocks, of about so many bytes."""
+    span = Span(0, 0, 1)
+    for block, end in _blocks(path, quoted, Span(0, sys.maxsize, 1)):
+        if span.stop - span.start >= size:
+            yield span
+            span = Span(span.stop, end, block.first_line)
+        span = span._replace(stop=end)
+    yield span
+
+
+def _blocks(path: str, quoted: bool, span: Span) -> Iterator[tuple[Block, int]]:
+    """Each block, and the byte at which it ends."""
     source = "standard input" if path == STDIN else path
-    line = 1
+    at, stop, line = span
     try:
         with _open(path) as stream:
-            while data := stream.read(BLOCK_BYTES):
+            _skip(stream, at)
+            while at < stop and (data := stream.read(BLOCK_BYTES)):
                 data += _rest_of_row(stream, source, quoted and b'"' in data and data.count(b'"') % 2 == 1, quoted)
                 block = Block(source, line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data)
-                line += block.lines
-                yield block
+                line, at = line + block.lines, at + len(data)
+                yield block, at
     except OSError as error:
         advice = "" if error.errno else " If it is an archive, it is damaged or cut off: copy it again."
         raise InputError(f"Cannot read {source} from line {line} on: {error}.{advice}") from None
@@ -63,8 +90,16 @@ def _open(path: str) -> IO[bytes]:
     if path == STDIN:
         return open(sys.stdin.fileno(), "rb", closefd=False)
     codec = compression_of(path)
-    stream = open(path, "rb")  # noqa: PTH123, SIM115
+    stream = stores.open_bytes(path)
     return io.BufferedReader(pa.CompressedInputStream(stream, codec)) if codec else stream
+
+
+def _skip(stream: IO[bytes], count: int) -> None:
+    if count and stream.seekable():
+        stream.seek(count)
+        return
+    while count and (passed := stream.read(min(count, BLOCK_BYTES))):
+        count -= len(passed)
 
 
 def _rest_of_row(stream: IO[bytes], source: str, in_quotes: bool, quoted: bool) -> bytes:

@@ -17,7 +17,7 @@ import pyarrow.csv
 from clickleaf.arrays import U8, Array
 from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, text_buffers
 from clickleaf.data.numbers import decimal_marks
-from clickleaf.data.readers.blocks import MAX_LINE_BYTES, Block, read_blocks
+from clickleaf.data.readers.blocks import MAX_LINE_BYTES, Block, Span, read_blocks
 from clickleaf.data.readers.plain_cells import split_plain
 from clickleaf.errors import InputError, shown
 
@@ -36,9 +36,12 @@ class Layout:
     decimal: str | None = None
 
 
-def read_delimited(path: str, expected: Collection[str], criteo: bool, decimal: str | None) -> Iterator[PendingChunk]:
+def read_delimited(
+    path: str, expected: Collection[str], criteo: bool, decimal: str | None, span: Span | None
+) -> Iterator[PendingChunk]:
     """The `expected` names reveal the header line and the separator."""
-    blocks = read_blocks(path, quoted=not criteo)
+    later = span is not None and span.start > 0
+    blocks = read_blocks(path, not criteo, None if later else span)
     first = next(blocks, None)
     if first is None or not first.data.strip():
         raise InputError(f"{first.source if first else path} is empty.")
@@ -47,7 +50,7 @@ def read_delimited(path: str, expected: Collection[str], criteo: bool, decimal: 
     named = [name for name in layout.names if name]
     if repeated := [name for name, count in Counter(named).items() if count > 1]:
         raise InputError(f"{body.at(-1)}: two columns are named {repeated[0]!r}. Rename one.")
-    for block in chain([body], blocks):
+    for block in read_blocks(path, not criteo, span) if later else chain([body], blocks):
         yield partial(parse_block, block, layout)
 
 

@@ -13,7 +13,16 @@ from clickleaf.errors import InputError, shown
 _WORTH_SHARING = 2048
 
 
-def read_frame(frame: Any, wanted: Collection[str] | None) -> Iterator[PendingChunk]:
+def is_dask_frame(frame: Any) -> bool:
+    return hasattr(type(frame), "to_delayed")
+
+
+def read_frame(frame: Any, wanted: Collection[str] | None, first_row: int | None = 0) -> Iterator[PendingChunk]:
+    """`first_row` is None for a partition of a Dask frame, whose place nobody knows."""
+    if is_dask_frame(frame):
+        for partition in frame.to_delayed():
+            yield from read_frame(partition.compute(), wanted, None)
+        return
     columns = frame_columns(frame, wanted)
     lengths = {len(column) for column in columns.values()}
     if len(lengths) > 1:
@@ -22,12 +31,13 @@ def read_frame(frame: Any, wanted: Collection[str] | None) -> Iterator[PendingCh
     pieces = -(-rows // rows_per_chunk(len(columns)))
     step = -(-rows // (pieces + pieces % 2)) if rows > _WORTH_SHARING else _WORTH_SHARING  # equal work for threads
     for start in range(0, max(rows, 1), step):
-        yield partial(_chunk, columns, start, min(step, rows - start))
+        yield partial(_chunk, columns, start, min(step, rows - start), first_row)
 
 
-def _chunk(columns: dict[str, Any], start: int, rows: int) -> Chunk:
+def _chunk(columns: dict[str, Any], start: int, rows: int, first_row: int | None) -> Chunk:
     sliced = plain_columns({name: column.slice(start, rows) for name, column in columns.items()})
-    return Chunk("The data", rows, sliced, lambda row: f"Row {start + row} (counting from 0)")
+    first, within = start + (first_row or 0), " of a partition" if first_row is None else ""
+    return Chunk("The data", rows, sliced, lambda row: f"Row {first + row}{within} (counting from 0)")
 
 
 def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:

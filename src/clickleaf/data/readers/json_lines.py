@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.json
 
 from clickleaf.data.chunk import Chunk, PendingChunk, fixed_width, is_list, plain_columns
-from clickleaf.data.readers.blocks import Block, read_blocks
+from clickleaf.data.readers.blocks import Block, Span, read_blocks
 from clickleaf.data.readers.frames import columns_of_records
 from clickleaf.errors import InputError, shown
 
 
-def read_json_lines(path: str) -> Iterator[PendingChunk]:
-    return (partial(parse_block, block) for block in read_blocks(path))
+def read_json_lines(path: str, span: Span | None) -> Iterator[PendingChunk]:
+    return (partial(parse_block, block) for block in read_blocks(path, span=span))
 
 
 def parse_block(block: Block) -> Chunk:

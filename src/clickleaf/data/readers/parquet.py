@@ -3,20 +3,24 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
 
+from clickleaf import stores
 from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
+from clickleaf.data.paths import partitions_of
+from clickleaf.data.readers.blocks import Span
 from clickleaf.errors import InputError
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        system, within = stores.locate(path) if stores.is_url(path) else (None, path)
+        with pyarrow.parquet.ParquetFile(within, filesystem=system) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet. It may be damaged or cut off: {error}") from None
@@ -27,16 +31,29 @@ def parquet_columns(path: str) -> tuple[str, ...]:
         return tuple(column.path for column in file.schema)
 
 
-def read_parquet(path: str, wanted: Collection[str] | None) -> Iterator[PendingChunk]:
-    folders = (part.partition("=") for part in Path(path).parent.parts)
-    partitions = {name: unquote(value) for name, equals, value in folders if name and equals}
+def cut_row_groups(path: str, rows: int) -> Iterator[Span]:
+    """Runs of row groups, of at least so many rows."""
+    start, first, passed = 0, 1, 0
+    with _opened(path) as file:
+        for stop in range(1, file.num_row_groups + 1):
+            passed += file.metadata.row_group(stop - 1).num_rows
+            if passed + 1 - first >= rows or stop == file.num_row_groups:
+                yield Span(start, stop, first)
+                start, first = stop, passed + 1
+
+
+def read_parquet(path: str, wanted: Collection[str] | None, span: Span | None) -> Iterator[PendingChunk]:
+    folders = (part.partition("=") for part in partitions_of(path))
+    partitions = {name: unquote(value) for name, _, value in folders if name}
     with _opened(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         if wanted is not None:
             stems = {fold(name) for name in wanted} | {fold(name).partition(".")[0] for name in wanted}
             names = [name for name in names if fold(name) in stems] or names
-        first_row = 1
-        for batch in file.iter_batches(rows_per_chunk(len(names)), columns=names):
+        start, stop, first_row = span or Span(0, file.num_row_groups, 1)
+        # One row group at a time, since Arrow holds on to all that one call has read.
+        groups = (file.iter_batches(rows_per_chunk(len(names)), [group], names) for group in range(start, stop))
+        for batch in chain.from_iterable(groups):
             yield partial(_chunk, path, batch, partitions, first_row)
             first_row += batch.num_rows
 

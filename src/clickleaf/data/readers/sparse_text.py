@@ -11,7 +11,7 @@ from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.data.chunk import Chunk, PendingChunk
 from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.numbers import scan_number
-from clickleaf.data.readers.blocks import Block, read_blocks
+from clickleaf.data.readers.blocks import Block, Span, read_blocks
 from clickleaf.errors import InputError, shown
 from clickleaf.jit import kernel
 
@@ -23,8 +23,8 @@ _LABEL, _TAG, _LINE = 0, 2, 4  # columns of a row's `marks`: two spans of bytes,
 _SHAPES = ("label [weight] [tag]|namespace name[:value] ...", "label index:value ...", "label field:index:value ...")
 
 
-def read_sparse_text(path: str, form: str) -> Iterator[PendingChunk]:
-    return (partial(parse_block, block, FORMATS.index(form)) for block in read_blocks(path))
+def read_sparse_text(path: str, form: str, span: Span | None) -> Iterator[PendingChunk]:
+    return (partial(parse_block, block, FORMATS.index(form)) for block in read_blocks(path, span=span))
 
 
 def parse_block(block: Block, form: int) -> Chunk:

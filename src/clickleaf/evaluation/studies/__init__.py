@@ -4,14 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from clickleaf import progress
+from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
 from clickleaf.data.log import Data, Log
+from clickleaf.data.schema import Schema
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError, suggest
 from clickleaf.evaluation.findings import Finding
 from clickleaf.evaluation.studies import data_studies, feature_studies, model_studies
 from clickleaf.evaluation.studies.lab import CannotRunError, Lab
 from clickleaf.files import PathLike, check_output
+from clickleaf.model.training import prepare
 
 STUDIES: dict[str, Callable[[Lab], Finding]] = {
     "hybrid": model_studies.hybrid,
@@ -25,53 +28,66 @@ STUDIES: dict[str, Callable[[Lab], Finding]] = {
 }
 
 
-def _lab(
+def _log(
     data: Data,
     config: Config | PathLike | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
     **options: Any,
-) -> Lab:
-    return Lab(Log(data, configure(config, **options), since, until))
+) -> Log:
+    return Log(data, configure(config, **options), since, until)
 
 
-def study(name: str, data: Data, **options: Any) -> Finding:
-    """Run one study, with `train`'s options. For `window`, the data is a pair: impressions and clicks."""
-    if name == "window":
-        if not isinstance(data, list | tuple) or len(data) != 2:
-            raise InputError("The window study takes two logs: impressions, then clicks.")
-        return data_studies.window(data[0], data[1], options.get("time"))
-    if name not in STUDIES:
-        raise InputError(f"Unknown study {name!r}. {suggest(name, [*STUDIES, 'window'])}")
-    return STUDIES[name](_lab(data, **options))
+def _run_one(name: str, log: Log, schema: Schema) -> Finding:
+    return STUDIES[name](Lab(log, schema))
 
 
-def report(
-    data: Data, out: PathLike, events: tuple[Data, Data] | None = None, **options: Any
-) -> tuple[list[Finding], Config]:
-    """Run every study that applies, and write one HTML file. Returns the findings and the config that follows."""
-    from clickleaf.evaluation.charts import write_page
-
-    check_output(out)
-    lab = _lab(data, **options)
-    check_output(out, lab.log.files)
-    findings: list[Finding] = []
+def _run_all(log: Log, schema: Schema) -> tuple[list[Finding], str]:
+    """The findings, and a few words on how they were come by."""
+    lab, findings = Lab(log, schema), list[Finding]()
     for name, run in STUDIES.items():
         progress.note(f"Study {len(findings) + 1} of {len(STUDIES)}: {name}")
         try:
             findings.append(run(lab))
         except CannotRunError as error:
             findings.append(Finding(name, f"The {name} study did not run", [], str(error)))
-    if events:
-        findings.append(data_studies.window(*events, lab.config.time))
-    settings = {name: value for finding in findings for name, value in finding.recommended.items()}
-    if settings.get("recipe") == "online" or not lab.config.time:
-        settings.pop("top_features" if settings.get("recipe") == "online" else "label_delay", None)
-    config = configure(lab.config, **settings)
-    introduction = (
+    return findings, (
         f"Models learn from {len(lab.train):,} rows and are scored on the {'latest' if lab.config.time else 'last'} "
         f"{len(lab.test):,}. NE is log loss over that of a constant guess, so lower is better. A change is that of NE "
         "against the table's reference on the same rows, with its 95% interval."
     )
-    write_page(out, f"Studies of {lab.log.name.rpartition('/')[2]}", introduction, findings, config.to_toml())
+
+
+def study(name: str, data: Data, cluster: Cluster = None, **options: Any) -> Finding:
+    """Run one study, with `train`'s options. For `window`, the data is a pair: impressions and clicks."""
+    if name == "window":
+        if not isinstance(data, list | tuple) or len(data) != 2:
+            raise InputError("The window study takes two logs: impressions, then clicks.")
+        return data_studies.window(data[0], data[1], options.get("time"), cluster)
+    if name not in STUDIES:
+        raise InputError(f"Unknown study {name!r}. {suggest(name, [*STUDIES, 'window'])}")
+    with _log(data, **options).on(cluster) as log:
+        return log.site.delegate(_run_one, name, log, prepare(log))
+
+
+def report(
+    data: Data, out: PathLike, events: tuple[Data, Data] | None = None, cluster: Cluster = None, **options: Any
+) -> tuple[list[Finding], Config]:
+    """Run every study that applies, and write one HTML file. Returns the findings and the config that follows."""
+    from clickleaf.evaluation.charts import write_page
+
+    check_output(out)
+    with _log(data, **options).on(cluster) as log:
+        check_output(out, log.files)
+        schema = prepare(log)
+        findings, introduction = log.site.delegate(_run_all, log, schema)
+    if events:
+        findings.append(data_studies.window(*events, schema.config.time, cluster))
+    settings = {name: value for finding in findings for name, value in finding.recommended.items()}
+    if settings.get("recipe") == "online":
+        settings.pop("top_features", None)
+    if not schema.config.time:
+        settings.pop("label_delay", None)
+    config = configure(schema.config, **settings)
+    write_page(out, f"Studies of {log.name.rpartition('/')[2]}", introduction, findings, config.to_toml())
     return findings, config

@@ -6,6 +6,7 @@ import numpy as np
 
 from clickleaf import metrics
 from clickleaf.arrays import F64
+from clickleaf.cluster.site import Cluster
 from clickleaf.config import seconds
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import Data
@@ -16,7 +17,7 @@ from clickleaf.evaluation.findings import Finding, Plot
 from clickleaf.evaluation.studies.lab import CannotRunError, Lab, simplest_as_good
 from clickleaf.model.replay import replay
 from clickleaf.model.sample import Part
-from clickleaf.stream.join_files import Joined
+from clickleaf.stream.join_files import survey
 
 _DAYS = 7
 _UNIFORM_RATES, _NEGATIVE_RATES = (0.001, 0.01, 0.1, 0.5), (0.001, 0.01, 0.025, 0.1, 0.5)
@@ -87,14 +88,14 @@ def _calibration(logits: F64, rows: Batch) -> float | None:
     return float(metrics.sigmoid(logits) @ trials / clicks.sum()) if clicks.any() else None
 
 
-def window(impressions: Data, clicks: Data, time: str | None) -> Finding:
-    joined = Joined(impressions, clicks, "10m", time=time or "time")
-    times, delays = np.sort(joined.shown.times), joined.first_delays
-    row_bytes = 8 * (len(joined.columns()) + 10)
+def window(impressions: Data, clicks: Data, time: str | None, cluster: Cluster) -> Finding:
+    joined = survey(impressions, clicks, "10m", time=time or "time", cluster=cluster)
+    times, delays = np.sort(joined.some_times), joined.first_delays
+    row_bytes = 8 * (joined.columns + 10)
     rows: list[dict[str, Any]] = []
     for spelled, covered in joined.coverage_by_window().items():
         length = seconds(spelled)
-        most = int((np.arange(1, len(times) + 1) - np.searchsorted(times, times - length)).max())
+        most = round((np.arange(1, len(times) + 1) - np.searchsorted(times, times - length)).max() / joined.time_share)
         caught = delays[delays <= length]
         margin = 1.96 * float(np.sqrt(covered * (1 - covered) / max(len(delays), 1)))
         rows.append(

@@ -1,24 +1,23 @@
 """What the studies share: one reading of the log, one pass of features, one long forest."""
 
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from clickleaf import metrics, parallel, progress
+from clickleaf import metrics, parallel
 from clickleaf.arrays import F64, Array
 from clickleaf.config import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import Log
+from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.schema import Schema
-from clickleaf.data.spool import Spool, in_learning_order
+from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
 from clickleaf.features.variables import Variable
-from clickleaf.model import training
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.fitting import Fitting
 from clickleaf.model.head import Head
@@ -37,6 +36,7 @@ _DEFAULTS = (
     "rate",
     "trees",
     "leaves",
+    "tree_rows",
     "forest",
     "top_features",
     "keep_rows",
@@ -49,16 +49,14 @@ class CannotRunError(InputError):
 
 
 class Lab:
-    def __init__(self, log: Log) -> None:
-        self.log, self.schema = log, training.prepare(log)
-        self.config = config = self.schema.config
+    def __init__(self, log: Log, schema: Schema) -> None:
+        self.schema, self.config = schema, (config := schema.config)
         if config.many_classes:
             raise InputError("The studies are of click models, not of a label with many classes.")
-        batches = progress.counting(log.batches(self.schema), "Reading")
-        with in_learning_order(batches, config.memory_bytes // 3, bool(config.time), config.seed) as spool:
-            self.rows = Batch.concatenate(
-                [sampling.keep_rows(b, MOST_ROWS / spool.rows, config.seed, "study") for b in spool]
-            )
+        read = partial(Log.batches, schema=schema)
+        with in_learning_order(log.read_as(config), read, config.memory_bytes // 3) as spool:
+            some = partial(sampling.some_rows, MOST_ROWS / spool.rows, config.seed, "study")
+            self.rows = Batch.concatenate(list(spool.each(some)))
         if len(self.rows) < LEAST_ROWS:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
         cut = len(self.rows) * 4 // 5
@@ -74,8 +72,7 @@ class Lab:
         )
 
     def fitting(self, rows: Batch, **options: Any) -> Fitting:
-        spool = Spool(2**62, [replace(rows, serial=np.arange(len(rows)))])
-        return Fitting(self.schema_with(**options), spool)
+        return Fitting(self.schema_with(**options), Spool.of([rows], np.inf))
 
     def fit(self, rows: Batch, **options: Any) -> ClickModel:
         return self.fitting(rows, **{"label_delay": None} | options).run()

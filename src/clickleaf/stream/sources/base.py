@@ -1,6 +1,5 @@
 """What every source does, and the parcels of events that it delivers."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -58,11 +57,14 @@ class Messages:
     def __len__(self) -> int:
         return len(self.messages)
 
-    def chunk(self) -> Chunk:
+    def as_json(self) -> list[bytes]:
         try:
-            lines = [msgspec.json.encode(self.decoder(m)) for m in self.messages] if self.decoder else self.messages
+            return [msgspec.json.encode(self.decoder(m)) for m in self.messages] if self.decoder else self.messages
         except Exception as error:  # the user's decoder may raise anything
             raise InputError(f"{self.where}: the decoder failed: {error!r}") from None
+
+    def chunk(self) -> Chunk:
+        lines = self.as_json()
         text = b"\n".join(lines)
         if text.count(b"\n") >= len(lines):  # pretty-printed JSON
             text = b"\n".join(line.replace(b"\n", b" ").replace(b"\r", b" ") for line in lines)
@@ -96,10 +98,6 @@ class Rows:
 
     def text(self) -> str:
         return msgspec.json.encode({name: column[0].as_py() for name, column in self.whole.columns.items()}).decode()
-
-
-def without_secrets(address: str) -> str:
-    return re.sub(r"(?<=://).*@", "", address.partition("?")[0]) if "://" in address else address
 
 
 def gap_error(where: str) -> InputError:

@@ -1,12 +1,16 @@
 """Events in a Kafka topic. Offsets live in our checkpoint, not in a consumer group."""
 
+import copy
 import os
+import threading
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from clickleaf.errors import InputError
+from clickleaf import progress
+from clickleaf.errors import InputError, without_secrets
 from clickleaf.stream.sources.base import (
     MESSAGES_PER_POLL,
     Decoder,
@@ -15,7 +19,6 @@ from clickleaf.stream.sources.base import (
     Position,
     SourceDownError,
     gap_error,
-    without_secrets,
 )
 
 _TIMEOUT = 5.0
@@ -32,9 +35,18 @@ def client_settings(address: str) -> tuple[dict[str, Any], str]:
         for name, value in os.environ.items()
         if name.startswith(_PREFIX)
     }
-    return {"bootstrap.servers": url.netloc, "log_level": 0} | environment | dict(parse_qsl(url.query)), url.path.strip(
-        "/"
-    )
+    settings = {"bootstrap.servers": url.netloc, "log_level": 0} | environment | dict(parse_qsl(url.query))
+    return settings, url.path.strip("/")
+
+
+def _partition_names(client: Any, topic: str, name: str) -> list[str]:
+    try:
+        found = client.list_topics(topic, _TIMEOUT).topics[topic]
+    except KafkaException as error:
+        raise SourceDownError(f"{name}: {error.args[0].name()}") from None
+    if found.error:
+        raise SourceDownError(f"{name}: {found.error.name()}")
+    return [str(number) for number in sorted(found.partitions)]
 
 
 class Kafka:
@@ -45,7 +57,7 @@ class Kafka:
         self._settings |= {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
         self._consumers: dict[str, Any] = {}
         self._next: dict[str, int] = {}
-        self._lookup = self._consumer()
+        self._lookup, self._only = self._consumer(), list[str]()
 
     def _consumer(self) -> Any:
         try:
@@ -53,19 +65,30 @@ class Kafka:
         except KafkaException as error:
             raise InputError(f"Bad Kafka settings for {self.name}: {error.args[0].name()}.") from None
 
+    def only(self, partition: str) -> "Kafka":
+        """The same topic, as if it had that one partition. It must be closed before this."""
+        part = copy.copy(self)
+        part._only, part._consumers, part._next = [partition], {}, {}
+        return part
+
     def partitions(self) -> list[str]:
+        return self._only or _partition_names(self._lookup, self.topic, self.name)
+
+    def _offsets(self, partition: str) -> tuple[int, int]:
+        low, high = self._lookup.get_watermark_offsets(TopicPartition(self.topic, int(partition)), _TIMEOUT)
+        return low, high
+
+    def recent(self, partition: str, count: int) -> Parcel | None:
+        (low, high), part = self._offsets(partition), self.only(partition)
         try:
-            topic = self._lookup.list_topics(self.topic, _TIMEOUT).topics[self.topic]
-        except KafkaException as error:
-            raise SourceDownError(f"{self.name}: {error.args[0].name()}") from None
-        if topic.error:
-            raise SourceDownError(f"{self.name}: {topic.error.name()}")
-        return [str(number) for number in sorted(topic.partitions)]
+            return part.poll(partition, [max(low, high - count)])[0]
+        finally:
+            part.close()
 
     def poll(self, partition: str, position: Position) -> tuple[Parcel | None, Position]:
         where = f"{self.name}, partition {partition}"
         try:
-            low, high = self._lookup.get_watermark_offsets(TopicPartition(self.topic, int(partition)), _TIMEOUT)
+            low, high = self._offsets(partition)
             offset = position[0] if position else low
             if not low <= offset <= high:
                 raise gap_error(where)
@@ -90,5 +113,50 @@ class Kafka:
         return Messages(f"{where}, after offset {offset}", values, self.decoder), [reached]
 
     def close(self) -> None:
-        for consumer in (self._lookup, *self._consumers.values()):
+        for consumer in (*([] if self._only else [self._lookup]), *self._consumers.values()):
             consumer.close()
+
+
+class OrderedWriter:
+    """Messages arrive in order with no gap, however long an outage lasts, or else writing stops for good."""
+
+    def __init__(self, address: str, stopping: threading.Event) -> None:
+        self.name, self._stopping = without_secrets(address), stopping
+        settings, self.topic = client_settings(address)
+        fixed = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
+        self._producer = Producer({"compression.type": "lz4"} | settings | fixed)
+        self._partitions = 0
+
+    def write(self, lane: int, messages: list[bytes]) -> None:
+        """A lane always has the same partition."""
+        while not self._partitions and not self._stopping.is_set():
+            with suppress(SourceDownError):
+                self._partitions = len(_partition_names(self._producer, self.topic, self.name))
+            if not self._partitions:
+                progress.note(f"Waiting for {self.name}. Create the topic if it does not exist.")
+                self._stopping.wait(_TIMEOUT)
+        try:
+            for message in messages:
+                while not self._stopping.is_set() and not self._queued(message, lane % self._partitions):
+                    self._producer.poll(0.05)
+        except (KafkaException, SystemError) as error:
+            raise OSError(f"Cannot write to {self.name}: {error}") from None
+
+    def _queued(self, message: bytes, partition: int) -> bool:
+        try:
+            self._producer.produce(self.topic, message, partition=partition)
+        except BufferError:
+            return False
+        return True
+
+    def flush(self) -> bool:
+        """Whether all has arrived. It has not if it was told to stop."""
+        try:
+            while self._producer.flush(0.2) and not self._stopping.is_set():
+                pass
+        except (KafkaException, SystemError) as error:
+            raise OSError(f"Cannot write to {self.name}: {error}") from None
+        return not self._stopping.is_set()
+
+    def close(self) -> None:
+        self._producer.purge()

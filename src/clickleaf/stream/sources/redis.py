@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 import redis
 
-from clickleaf.errors import InputError
+from clickleaf.errors import InputError, without_secrets
 from clickleaf.stream.sources.base import (
     MESSAGES_PER_POLL,
     Decoder,
@@ -16,7 +16,6 @@ from clickleaf.stream.sources.base import (
     Position,
     SourceDownError,
     gap_error,
-    without_secrets,
 )
 
 

@@ -1,0 +1,64 @@
+"""The few things that a stage needs in order to run anywhere."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+from clickleaf.errors import needs_extra
+
+Handle = Any
+"""Stands for a value, and stays where the value is. A task is given the values of its handles, in lists too."""
+
+Cluster = Any
+"""A scheduler's address, `local:N` for so many workers on this machine, or a Dask client."""
+
+Result = TypeVar("Result")
+
+
+class ClusterError(OSError):
+    """The cluster failed, and not the job."""
+
+
+class Site:
+    """This process, where a handle is the value itself. On a cluster a task may run twice, so it must be pure."""
+
+    remote = False
+    lanes = 1
+    """How many tasks run at once."""
+    workers = 1
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Handle:
+        return function(*arguments)
+
+    def share(self, value: Any) -> Handle:
+        """For a large value that many tasks take."""
+        return value
+
+    def fetch(self, handle: Handle) -> Any:
+        return handle
+
+    def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        """Run a job that has tasks of its own, away from the client, which then sees only its result."""
+        return job(*arguments)
+
+    def in_order(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        """The result of each call, with only a few running ahead of the consumer."""
+        running: deque[Handle] = deque()
+        for arguments in calls:
+            running.append(self.submit(function, *arguments))
+            if len(running) > 4 * self.lanes * self.remote:
+                yield self.fetch(running.popleft())
+        while running:
+            yield self.fetch(running.popleft())
+
+
+@contextmanager
+def connect(cluster: Cluster, threads: int | None) -> Iterator[Site]:
+    if cluster is None:
+        yield Site()
+        return
+    with needs_extra("cluster"):
+        from clickleaf.cluster import clients, on_dask
+    with clients.client_of(cluster, threads) as client, closing(on_dask.DaskSite(client)) as site:
+        yield site

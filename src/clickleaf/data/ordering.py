@@ -1,0 +1,108 @@
+"""Putting a log in the order in which it is learned."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter, getitem, itemgetter
+
+import numpy as np
+
+from clickleaf import progress
+from clickleaf.arrays import F64, Array
+from clickleaf.data.batch import Batch, at_least
+from clickleaf.data.hashing import uniform
+from clickleaf.data.log import Log
+from clickleaf.data.partition import Partition, Room, partitioned
+from clickleaf.data.spool import BATCH_ROWS, Batches, Spool, room_for, whole
+from clickleaf.parallel import spans
+
+Key = Callable[[Batch], F64]
+
+
+def in_learning_order(log: Log, read: Callable[[Log], Batches], budget: int, first_serial: int = 0) -> Spool:
+    """By time if there is one. Otherwise as they came, unless they are grouped by label: then shuffled."""
+    site, order = log.site, _Order()
+    read_pieces = log.keep(partial(_read, read, room_for(site, budget)))
+    for later in site.in_order(itemgetter(1), zip(read_pieces)):
+        order.extend(later)
+    spool = Spool.collect(site, budget, [site.submit(getitem, piece, 0) for piece in read_pieces], first_serial)
+    del read_pieces
+    if not spool.rows:
+        raise log.no_rows()
+    if log.config.time and not order.ascending:
+        return sorted_by(attrgetter("time"), spool)
+    if not log.config.time and order.grouped_by_label():
+        return sorted_by(partial(_luck, log.config.seed), spool)
+    return spool
+
+
+def _read(read: Callable[[Log], Batches], room: Room, piece: Log) -> tuple[list[Partition], "_Order"]:
+    order = _Order()
+    return partitioned(
+        map(order.see, at_least(BATCH_ROWS // 4, progress.counting(read(piece), "Reading"))), room
+    ), order
+
+
+def _luck(seed: int, batch: Batch) -> F64:
+    return uniform(batch.serial, "shuffle", seed)
+
+
+class _Order:
+    """Compares how often the label changes from row to row with how often it would in a shuffled log."""
+
+    def __init__(self) -> None:
+        self.ascending, self.earliest, self.latest = True, np.inf, -np.inf
+        self.changes = 0
+        self.label_counts: Counter[float] = Counter()
+
+    def see(self, batch: Batch) -> Batch:
+        seen, labels = _Order(), batch.clicks if (batch.trials == 1).all() else np.sign(batch.clicks)
+        seen.ascending, seen.earliest, seen.latest = bool((np.diff(batch.time) >= 0).all()), *batch.time[[0, -1]]
+        seen.changes = int(np.count_nonzero(np.diff(labels)))
+        seen.label_counts.update(dict(zip(*np.unique(labels, return_counts=True), strict=True)))
+        self.extend(seen)
+        return batch
+
+    def extend(self, later: "_Order") -> None:
+        self.ascending &= later.ascending and self.latest <= later.earliest
+        self.earliest, self.latest = min(self.earliest, later.earliest), max(self.latest, later.latest)
+        self.changes += later.changes
+        self.label_counts.update(later.label_counts)
+
+    def grouped_by_label(self) -> bool:
+        rows = self.label_counts.total()
+        if_shuffled = rows + 1e-6 - sum(float(count) ** 2 for count in self.label_counts.values()) / max(rows, 1)
+        return bool(self.changes < if_shuffled / 2 - 2 * if_shuffled**0.5)
+
+
+def is_mixed(batches: Batches) -> bool:
+    """Whether the labels vary, and in no marked order."""
+    order = _Order()
+    for batch in batches:
+        order.see(batch)
+    return order.changes > 0 and not order.grouped_by_label()
+
+
+def sorted_by(key: Key, spool: Spool) -> Spool:
+    """A stable sort by buckets, each of which fits in the budget. Rows are numbered in their new order."""
+    site, count, first_serial = spool.site, spool.bucket_count(copies=3), spool.kept[0].first_serial
+    step = 1 + spool.rows // (1000 * count)
+    keys = np.concatenate(list(spool.each(partial(_some_keys, key, step)))) if count > 1 else np.zeros(1)
+    buckets = spool.buckets(partial(_place, key, np.quantile(keys, np.arange(1, count) / count)), count)
+    room = room_for(site, spool.budget)
+    lists = [site.submit(_sort, key, buckets.pop(0), room) for _ in range(len(buckets))]
+    return Spool.collect(site, spool.budget, lists, first_serial)
+
+
+def _some_keys(key: Key, step: int, batches: Batches) -> F64:
+    return np.concatenate([key(batch)[batch.serial % step == 0] for batch in batches])
+
+
+def _place(key: Key, edges: F64, batch: Batch) -> Array:
+    return np.searchsorted(edges, key(batch))
+
+
+def _sort(key: Key, bucket: list[Partition], room: Room) -> list[Partition]:
+    rows = whole(bucket)
+    order = np.argsort(key(rows), kind="stable")
+    return partitioned((rows.take(order[span]) for span in spans(len(rows), BATCH_ROWS)), room)

@@ -1,0 +1,178 @@
+"""Going through a labelled log with a model, and keeping just what its scores need."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from clickleaf import metrics, parallel, progress
+from clickleaf.arrays import F64, U64, Array
+from clickleaf.config import Config
+from clickleaf.data import labels
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Chunk
+from clickleaf.data.hashing import uniform
+from clickleaf.data.log import Log
+from clickleaf.data.ordering import in_learning_order
+from clickleaf.data.schema import Schema
+from clickleaf.errors import InputError
+from clickleaf.evaluation.diagnostics import segment_notes
+from clickleaf.evaluation.tally import Tally
+from clickleaf.model.class_model import ClassModel
+from clickleaf.model.click_model import ClickModel
+from clickleaf.model.replay import replay
+
+MAX_GROUPS = 10_000
+MOST_CHARTED_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Questions:
+    model: ClickModel | ClassModel
+    by: str | None
+    baseline: str | None
+    against: ClickModel | None
+    against_config: Config | None
+    """How `against` reads the data."""
+    charts: bool
+    top: int
+
+
+@dataclass
+class Scorecard:
+    model: Tally = field(default_factory=Tally)
+    baseline: Tally = field(default_factory=Tally)
+    difference: F64 = field(default_factory=lambda: np.zeros(5))
+    names: dict[int, str] = field(default_factory=dict)
+    """Of the groups."""
+    charted: list[dict[str, Array]] = field(default_factory=list)
+    """Columns of the rows that charts are drawn from: the luckiest, once there are too many."""
+
+    def merge(self, other: "Scorecard") -> None:
+        self.model.merge(other.model)
+        self.baseline.merge(other.baseline)
+        self.difference += other.difference
+        self.names |= other.names
+        self.charted += other.charted
+        if len(self.names) > MAX_GROUPS:
+            raise _too_many_groups()
+        if sum(len(part["luck"]) for part in self.charted) > 2 * MOST_CHARTED_ROWS:
+            self.charted = [self.chart_rows()]
+
+    def chart_rows(self) -> dict[str, Array]:
+        columns = {name: np.concatenate([part[name] for part in self.charted]) for name in self.charted[0]}
+        kept = np.sort(np.argsort(columns["luck"])[:MOST_CHARTED_ROWS])
+        return {name: values[kept] for name, values in columns.items()}
+
+
+def frozen(log: Log, asked: Questions) -> Iterator[Scorecard]:
+    """A scorecard for each batch of a log, or of one piece of it."""
+    model, names = asked.model, dict[int, str]()
+    batches = progress.counting(_read(model.schema, asked.by, asked.baseline, names, log), "Scoring")
+    if isinstance(model, ClassModel):
+        return parallel.in_order(partial(_class_card, model, asked, names), batches, log.config.threads)
+    other = None
+    if asked.against and asked.against_config:
+        their_log = log.read_as(asked.against_config)
+        other = _aligned(_scored(asked.against, their_log, their_log.batches(asked.against.schema)))
+    return (_card(asked, names, *scored, other) for scored in _scored(model, log, batches))
+
+
+def replayed(log: Log, asked: Questions, delay: float) -> Scorecard:
+    """A replay goes in time order, so a cluster shares only the reading and the sorting."""
+    model, card = asked.model, Scorecard()
+    assert isinstance(model, ClickModel)
+    other = None
+    if asked.against and asked.against_config:
+        read = partial(Log.batches, schema=asked.against.schema)
+        other = _aligned(_replayed(asked.against, log.read_as(asked.against_config), read, delay))
+    for scored in _replayed(model, log, partial(_read, model.schema, asked.by, asked.baseline, {}), delay):
+        card.merge(_card(asked, {}, *scored, other))
+    for names in log.stream(_group_names, model.schema, asked.by) if asked.by else ():
+        card.merge(Scorecard(names=names))
+    return card
+
+
+def _read(schema: Schema, by: str | None, baseline: str | None, names: dict[int, str], log: Log) -> Iterator[Batch]:
+    notes = schema.baseline_reader(baseline) if baseline else {}
+    return log.batches(schema, notes | ({by: partial(_groups, schema, by, names)} if by else {}))
+
+
+def _groups(schema: Schema, by: str, names: dict[int, str], chunk: Chunk) -> U64:
+    texts, codes = labels.distinct_labels(schema.cells(chunk, by))
+    keys = labels.label_keys(texts)
+    names.update(zip(keys.tolist(), (text or "(missing)" for text in texts), strict=True))
+    if len(names) > MAX_GROUPS:
+        raise _too_many_groups()
+    return keys[codes]
+
+
+def _group_names(log: Log, schema: Schema, by: str) -> Iterator[dict[int, str]]:
+    names: dict[int, str] = {}
+    for chunk in log.chunks([by]):
+        _groups(schema, by, names, chunk)
+    yield names
+
+
+def _too_many_groups() -> InputError:
+    return InputError(f"The column of --by has over {MAX_GROUPS:,} values, which is the limit.")
+
+
+def _scored(model: ClickModel, log: Log, batches: Iterator[Batch]) -> Iterator[tuple[Batch, F64]]:
+    return parallel.in_order(lambda batch: (batch, model.score(model.read(batch))), batches, log.config.threads)
+
+
+def _replayed(
+    model: ClickModel, log: Log, read: Callable[[Log], Iterator[Batch]], delay: float
+) -> Iterator[tuple[Batch, F64]]:
+    if not model.learns:
+        raise InputError("This is a snapshot, which cannot learn. Replay the model that it was taken from.")
+    if delay and not model.config.time:
+        raise InputError("--label-delay needs a model that was trained with --time.")
+    model = copy.deepcopy(model)
+    if model.history:
+        model.history.delay = delay
+    with in_learning_order(log, read, log.config.memory_bytes // 2) as spool:
+        yield from replay(model, progress.counting(spool, "Replaying", spool.rows), delay)
+
+
+def _aligned(scored: Iterator[tuple[Batch, F64]]) -> Callable[[int], F64]:
+    """Gives another model's logits for so many more rows, however its own reading cut the log up."""
+    held = np.empty(0)
+
+    def take(rows: int) -> F64:
+        nonlocal held
+        while len(held) < rows:
+            held = np.concatenate([held, next(scored)[1]])
+        taken, held = held[:rows], held[rows:]
+        return taken
+
+    return take
+
+
+def _group_of(asked: Questions, batch: Batch) -> U64:
+    return batch.notes[asked.by] if asked.by else np.zeros(len(batch), np.uint64)
+
+
+def _class_card(model: ClassModel, asked: Questions, names: dict[int, str], batch: Batch) -> Scorecard:
+    card = Scorecard(names=names.copy())
+    card.model.add(_group_of(asked, batch), np.zeros(len(batch)), model.terms(batch, asked.top))
+    return card
+
+
+def _card(
+    asked: Questions, names: dict[int, str], batch: Batch, logits: F64, other: Callable[[int], F64] | None
+) -> Scorecard:
+    card, p, counts = Scorecard(names=names.copy()), metrics.sigmoid(logits), batch.true_counts()
+    card.model.add(_group_of(asked, batch), logits, metrics.terms(p, *counts))
+    theirs = metrics.sigmoid(other(len(batch))) if other else batch.notes.get(asked.baseline or "")
+    if theirs is not None:
+        card.baseline.add(np.zeros(len(batch), np.uint64), metrics.logit(theirs), metrics.terms(theirs, *counts))
+        card.difference = metrics.difference_sums(p, theirs, *counts)
+    if asked.charts and isinstance(asked.model, ClickModel):
+        luck = uniform(batch.serial ^ logits.view(np.int64), "charts", 0)
+        card.charted = [{"luck": luck, "p": p, "clicks": counts[0], "trials": counts[1]}]
+        card.charted[0] |= segment_notes(asked.model, batch)
+    return card

@@ -1,0 +1,118 @@
+"""Making one head from the log's sample: first its choices, on held-out rows, and then the head itself."""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import msgspec
+import numpy as np
+
+from clickleaf import parallel
+from clickleaf.arrays import F64
+from clickleaf.data.batch import Batch
+from clickleaf.data.schema import Schema
+from clickleaf.data.spool import Spool
+from clickleaf.features.design import Design
+from clickleaf.features.rates import Cross
+from clickleaf.features.variables import Variable
+from clickleaf.learners import learner_named
+from clickleaf.model import featuring
+from clickleaf.model.ensemble import Ensemble
+from clickleaf.model.framing import Framing, tree_rows
+from clickleaf.model.head import Head
+from clickleaf.model.last_layer import LastLayer
+from clickleaf.model.recipes import recipe_for
+from clickleaf.model.sample import Part, Thinning, split
+from clickleaf.model.tuning import Trial
+from clickleaf.trees.forest import Forest
+from clickleaf.trees.growing import Grower, Style, grow_as_one_of
+
+
+class Draft(msgspec.Struct):
+    """A head whose online learner may have passes over the log still to make."""
+
+    head: Head
+    held_logits: F64
+    passes: int
+    rows_learned: int = 0
+
+
+@dataclass
+class Drafting:
+    schema: Schema
+    framing: Framing
+    sample: Batch
+    bias: float
+    bits: int
+    variables: list[Variable]
+    member_crosses: list[Cross]
+    learner_crosses: list[Cross]
+    sample_is_whole: bool
+    beyond_sample: tuple[Spool, Thinning] | None
+    """The rows that the trees are to grow on, if they are more than one worker holds."""
+    _trial: Trial = field(default_factory=lambda: Trial(np.empty(0), np.empty(0)))
+
+    def __post_init__(self) -> None:
+        self._recipe, self._head = recipe_for(self.schema.config), Head(self.bias)
+        self._ensemble = Ensemble(self.schema, self._recipe, self.bias, self.bits, self.member_crosses)
+
+    def audition(self, jitter: float = np.inf) -> F64:
+        """Returns the held-out rows' logits."""
+        config, recipe, framing = self.schema.config, self._recipe, self.framing
+        self._last = LastLayer(self.schema, self.learner_crosses, self.bits, framing.fresh, jitter)
+        train_rows, held_rows = split(self.sample, framing.folds)
+        train, held = framing.part(train_rows), framing.part(held_rows, out_of_fold=False)
+        members: F64 | float = 0.0
+        if config.forest:
+            self._head = featuring.imported_head(self.schema, config.forest)
+            if not recipe.from_base:
+                self._head.forest_weight = 0.0
+        elif recipe.styles:
+            self._head, members = self._ensemble.audition(train, held, self.variables)
+        if recipe.learner:
+            most = config.passes or (learner_named(config.learner).most_passes if self.sample_is_whole else 1)
+            self._trial = self._last.audition(self._head, train, held, members, most)
+            logits = self._trial.outputs
+        else:
+            logits = self._head.logits(*held) + members
+        self._held_logits = logits - (held.batch.offset - held_rows.offset)
+        return self._held_logits
+
+    @cached_property
+    def _whole(self) -> Part:
+        return self.framing.part(self.sample)
+
+    def design(self) -> Design | None:
+        return None if self._whole.frame is None else Design.fit(self.schema, self.sample, self._whole.frame)
+
+    def draft(self) -> Draft:
+        whole, passes = self._whole, self._trial.passes
+        # A log far larger than its sample gains too little from growing the trees again.
+        regrow = self._grow_across if self.beyond_sample else self._grow if self.sample_is_whole else None
+        head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
+        if self._recipe.learner:
+            head.last = self._last.create(head, whole, self._trial.scale)
+            examples = head.examples(*whole) if self.sample_is_whole else None
+            for number in range(1, passes + 1) if examples else ():
+                head.last.learner.learn_pass(examples, number)  # type: ignore[arg-type]
+        if self.framing.fresh:
+            del self._whole
+        return Draft(head, self._held_logits, 0 if self.sample_is_whole else passes)
+
+    def sample_logits(self, head: Head) -> F64:
+        """Without the periods' terms, as predictions are."""
+        return head.logits(*self._whole) - (self._whole.batch.offset - self.sample.offset)
+
+    def _grow(self, style: Style, count: int) -> Forest:
+        config = self.schema.config
+        return Grower(self._whole.tree_rows(self.bias), config.seed, parallel.thread_count(config.threads)).grow(
+            style, count
+        )
+
+    def _grow_across(self, style: Style, count: int) -> Forest:
+        from clickleaf.cluster.gang import run_together
+
+        assert self.beyond_sample
+        spool, thinning = self.beyond_sample
+        shares = spool.dealt(spool.site.workers, tree_rows, spool.site.share(self.framing), thinning, self.bias)
+        return Forest(run_together(spool.site, partial(grow_as_one_of, style, count, self.schema.config.seed), shares))

@@ -1,0 +1,34 @@
+"""A learner's passes over a whole log, in runs after which it can be saved, and a cluster's copies mixed."""
+
+from collections.abc import Callable, Iterator
+
+from clickleaf import parallel, progress
+from clickleaf.data.batch import Batch
+from clickleaf.data.spool import Batches, Spool
+from clickleaf.learners.base import Examples, Learner
+from clickleaf.learners.mixing import mix
+
+Lesson = Callable[[Batch], Examples]
+
+_RUNS_HERE, _FEWEST_MIXINGS = 32, 6
+_MOST_ROWS_APART = 20_000_000
+
+
+def learn_over(
+    spool: Spool, learner: Learner, lesson: Lesson, passes: int, threads: int | None, done: int = 0
+) -> Iterator[int]:
+    """Yields how many rows it has been through, counting every pass. It starts after `done` of them."""
+    site, shared = spool.site, spool.site.share(lesson)
+    most = max(_FEWEST_MIXINGS, spool.rows // (site.lanes * _MOST_ROWS_APART)) if site.remote else _RUNS_HERE
+    with progress.task("Learning", passes * spool.rows - done) as advance:
+        for number in range(1 + done // spool.rows, passes + 1):
+            for run in spool.after(spool.kept[0].first_serial + done % spool.rows).runs(most):
+                run.fold(learner, _learn, mix, shared, number, threads)
+                advance(run.rows)
+                done += run.rows
+                yield done
+
+
+def _learn(batches: Batches, learner: Learner, lesson: Lesson, number: int, threads: int | None) -> None:
+    for examples in parallel.in_order(lesson, batches, threads):
+        learner.learn_pass(examples, number)

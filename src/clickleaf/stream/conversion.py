@@ -1,0 +1,48 @@
+"""Events as batches, with the notes that the joiner goes by."""
+
+import numpy as np
+
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Cells, Chunk, fixed_width, is_list, nulls
+from clickleaf.data.numbers import read_numbers
+from clickleaf.data.schema import Schema
+from clickleaf.metrics import logit
+from clickleaf.model.click_model import ClickModel
+from clickleaf.stream.events import EventFormat, bare_events
+from clickleaf.stream.trainer import SERVED
+
+LOGGED_P, READINGS = "logged_p", "history_readings"
+
+
+def keyed(chunk: Chunk, events: EventFormat) -> Batch:
+    batch = bare_events(events.times(chunk))
+    batch.notes = {"key": events.keys(chunk), "slot": events.slots(chunk)}
+    return batch
+
+
+def with_features(chunk: Chunk, events: EventFormat, model: ClickModel) -> Batch:
+    bare = keyed(chunk, events)
+    batch, p = model.schema.batch(chunk, labelled=False, time=bare.time), chunk.find([LOGGED_P])
+    served = np.full(chunk.rows, np.nan) if p is None else logit(read_numbers(p))
+    batch.notes = bare.notes | {"content": _features_digest(batch, model.schema), SERVED: served}
+    if model.history:
+        batch.history = _logged_readings(chunk, 1 + model.history.width)
+    return batch
+
+
+def _features_digest(batch: Batch, schema: Schema) -> np.ndarray:
+    """`EventFormat.contents` for nothing, from what is hashed already."""
+    clock = sum(bool(column.clock) for column in schema.columns[-2:])
+    numbers = np.nan_to_num(batch.numbers[: len(batch.numbers) - clock]).view(np.uint64)
+    return np.asarray(batch.keys[: len(batch.keys) - clock].sum(axis=0) + numbers.sum(axis=0))
+
+
+def _logged_readings(chunk: Chunk, width: int) -> np.ndarray:
+    """NaN for an impression that came without them, or with another model's."""
+    cells = chunk.find([READINGS])
+    readings = np.full((chunk.rows, width), np.nan, np.float32)
+    if cells is not None and is_list(cells.array):
+        lengths = np.where(nulls(cells.array), 0, fixed_width(cells.array.value_lengths(), np.int64))
+        values = read_numbers(Cells(READINGS, cells.array.flatten(), lambda _: chunk.locate(0)))
+        readings[lengths == width] = np.nan_to_num(values[np.repeat(lengths == width, lengths)]).reshape(-1, width)
+    return np.ascontiguousarray(readings.T)

@@ -1,0 +1,152 @@
+"""Joining whole logs in bounded memory: events are dealt into buckets by key, and each bucket is joined alone."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem, itemgetter
+
+import numpy as np
+
+from clickleaf import parallel, progress
+from clickleaf.arrays import F64, Array
+from clickleaf.config import spell_duration
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import Chunk
+from clickleaf.data.hashing import uniform
+from clickleaf.data.log import Log
+from clickleaf.data.ordering import sorted_by
+from clickleaf.data.partition import Partition, Room, partitioned
+from clickleaf.data.spool import Batches, Spool, room_for, whole
+from clickleaf.errors import InputError
+from clickleaf.stream.coverage import coverage
+from clickleaf.stream.events import NO_IMPRESSION, UNCONFIRMED, WITNESSES, EventFormat, bare_events, end_of
+from clickleaf.stream.joiner import Counts, Joiner
+
+WITHHELD = -1.0
+"""In place of the delay of an impression that is not to be written."""
+
+_WINDOWS = (10, 30, 60, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600)
+_TOO_MANY_ORPHANS = 100
+_STEP_ROWS = 65_536
+_MOST_SAMPLED = 2_000_000
+
+
+@dataclass
+class Joined:
+    """What a join found, apart from its rows."""
+
+    window: float
+    horizon: float
+    counts: Counts
+    withheld: int
+    ages: F64
+    first_delays: F64
+    """With `ages`, of impressions that had a click: all of them, or a random two million."""
+    some_times: F64
+    time_share: float
+    """The share of impressions that `some_times` has."""
+    columns: int = 0
+
+    def coverage(self, window: float) -> float:
+        return coverage(self.ages, self.first_delays, window, self.horizon)
+
+    def coverage_by_window(self) -> dict[str, float]:
+        windows = sorted({self.window, *(length for length in _WINDOWS if length < self.horizon)})
+        return {spell_duration(length): self.coverage(length) for length in windows}
+
+
+def join_logs(
+    shown: Log, clicked: Log, form: EventFormat, window: float, horizon: float, complete: bool
+) -> tuple[Joined, Spool]:
+    """Also returns, in the log's order, the `row` and `delay` of each impression that has a click or is withheld."""
+    site, budget = shown.site, shown.config.memory_bytes // 3
+    room = room_for(site, budget)
+    lists = [log.keep(partial(_read, form, log is clicked, room)) for log in (shown, clicked)]
+    events = Spool.collect(site, budget, [*lists.pop(0), *lists.pop(0)])
+    clicks, impressions = events.clicked_rows, events.rows - events.clicked_rows
+    if not impressions:
+        raise shown.no_rows()
+    end = np.inf if complete else end_of(np.concatenate(list(events.each(_last_times))))
+    click_share, time_share = [min(_MOST_SAMPLED / max(count, 1), 1.0) for count in (clicks, impressions)]
+    count = events.bucket_count(copies=2)
+    buckets, room = events.buckets(partial(_bucket_of, count), count), room_for(site, budget)
+    join = partial(_join_bucket, window, horizon, end, click_share, time_share, room)
+    results = [site.submit(join, buckets.pop()) for _ in range(len(buckets))]
+    joined = _summed(list(site.in_order(itemgetter(0), zip(results))))
+    if not len(joined.ages) and joined.counts.orphan_clicks >= _TOO_MANY_ORPHANS:
+        raise InputError(
+            f"None of the {clicks:,} clicks matches an impression by {', '.join(form.key)} and time. "
+            "Check that both logs spell the key alike, and use the same clock."
+        )
+    marked = Spool.collect(site, budget, [site.submit(getitem, result, 1) for result in results])
+    return joined, sorted_by(_row_of, marked) if marked.rows else marked
+
+
+def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> list[Partition]:
+    def convert(chunk: Chunk) -> Batch:
+        contents = np.zeros(chunk.rows, np.uint64) if are_clicks else form.contents(chunk)
+        events = bare_events(form.times(chunk), form.slots(chunk))
+        return replace(events, keys=np.stack([form.keys(chunk), contents]), clicks=events.clicks + are_clicks)
+
+    chunks = progress.counting(log.chunks([*form.key, *form.time]), "Reading")
+    return partitioned(parallel.in_order(convert, chunks, log.config.threads), room)
+
+
+def _last_times(batches: Batches) -> F64:
+    return np.sort(np.concatenate([batch.time for batch in batches]))[-WITNESSES - 1 :]
+
+
+def _bucket_of(count: int, events: Batch) -> Array:
+    return np.asarray((events.keys[0] >> np.uint64(1)) % np.uint64(count), np.uint16 if count < 2**16 else np.int64)
+
+
+def _row_of(marked: Batch) -> F64:
+    return marked.notes["row"].astype(np.float64)
+
+
+def _join_bucket(
+    window: float,
+    horizon: float,
+    end: float,
+    click_share: float,
+    time_share: float,
+    room: Room,
+    bucket: list[Partition],
+) -> tuple[Joined, list[Partition]]:
+    events, joiner = whole(bucket), Joiner.empty(window, horizon)
+    delays, (clicked_at, first_delays) = _run(joiner, events, end)
+    is_impression = events.clicks == 0
+    rows = np.flatnonzero(is_impression & ~np.isnan(delays))
+    marked = replace(bare_events(np.zeros(len(rows))), notes={"row": events.serial[rows], "delay": delays[rows]})
+    kept = uniform(first_delays.view(np.int64) ^ clicked_at.view(np.int64), "coverage", 0) < click_share
+    times = events.time[is_impression & (uniform(events.serial, "times", 0) < time_share)]
+    firsts = end - clicked_at[kept], first_delays[kept]
+    joined = Joined(window, joiner.horizon, joiner.counts, joiner.waiting, *firsts, times, time_share)
+    return joined, partitioned([marked], room)
+
+
+def _run(joiner: Joiner, events: Batch, end: float) -> tuple[F64, list[F64]]:
+    """Each event's delay, NaN or WITHHELD; and the impression times and delays of first clicks."""
+    (keys, contents), time, slots = events.keys, events.time, events.slot
+    order = np.argsort(time, kind="stable")
+    is_click = events.clicks[order] > 0
+    shown, clicks = order[~is_click & (slots[order] != NO_IMPRESSION)], order[is_click]
+    steps = np.append(np.unique(time[shown[_STEP_ROWS::_STEP_ROWS]].clip(max=end)), np.inf)
+    cuts = (np.split(rows, np.searchsorted(time[rows], steps[:-1])) for rows in (shown, clicks))
+    accepted, left, firsts = [], [], []
+    for now, rows, due in zip(steps, *cuts, strict=True):
+        accepted.append(rows[joiner.add_impressions(keys[rows], contents[rows], time[rows], slots[rows])])
+        firsts.append(joiner.add_clicks(keys[due], time[due], slots[due], now))
+        left.append(joiner.release(min(now, np.nextafter(end, np.inf))))
+    delays, shown_in = (np.concatenate(arrays) for arrays in zip(*left, strict=True))
+    by_row = np.full(len(events), WITHHELD)
+    by_row[np.concatenate(accepted)[: len(delays)]] = np.where(shown_in == UNCONFIRMED, WITHHELD, delays)
+    return by_row, [np.concatenate(arrays) for arrays in zip(*firsts, strict=True)]
+
+
+def _summed(parts: list[Joined]) -> Joined:
+    counts = Counts.total(part.counts for part in parts)
+    ages, delays, times = map(
+        np.concatenate, zip(*((p.ages, p.first_delays, p.some_times) for p in parts), strict=True)
+    )
+    withheld = sum(part.withheld for part in parts)
+    return replace(parts[0], counts=counts, withheld=withheld, ages=ages, first_delays=delays, some_times=times)
