@@ -1,10 +1,11 @@
 """The few things that a stage needs in order to run anywhere."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
+from clickleaf import parallel
 from clickleaf.errors import needs_extra
 
 Handle = Any
@@ -41,6 +42,21 @@ class Site:
     def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
         """Run a job that has tasks of its own, away from the client, which then sees only its result."""
         return job(*arguments)
+
+    def at_once(
+        self, function: Callable[..., Result], items: Sequence[Any], threads: int | None, *shared: Any
+    ) -> list[Result]:
+        """`function(item, *shared)` for a few items. They share this machine's threads, if it has enough."""
+        threads = parallel.thread_count(threads)
+        if self.lanes > threads < len(items):
+            handles = list(map(self.share, shared))
+            return list(self.in_order(function, ((item, *handles) for item in items)))
+
+        def run(item: Any) -> Result:
+            with parallel.at_most(max(threads // len(items), 1)):
+                return function(item, *shared)
+
+        return list(parallel.in_order(run, items, threads))
 
     def in_order(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """The result of each call, with only a few running ahead of the consumer."""

@@ -68,7 +68,7 @@ def fit_classes(schema: Schema, spool: Spool, checkpoints: Checkpoints) -> Class
         def judge() -> tuple[F64, F64]:
             return -np.log(learner.likelihoods(asked) + 1e-15) * asked.trials, np.empty(0)
 
-        return with_early_stopping(partial(learner.learn_pass, taught), judge, most)
+        return with_early_stopping(learner, [taught], judge, most)
 
     if not (learned := checkpoints.recall("learner", _Learned)):
         with progress.task("Choosing the learning rate"):

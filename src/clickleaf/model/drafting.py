@@ -23,7 +23,7 @@ from clickleaf.model.head import Head
 from clickleaf.model.last_layer import LastLayer
 from clickleaf.model.recipes import recipe_for
 from clickleaf.model.sample import Part, Thinning, split
-from clickleaf.model.tuning import Trial
+from clickleaf.model.tuning import Trial, learn_pass
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style, grow_as_one_of
 
@@ -40,6 +40,7 @@ class Draft(msgspec.Struct):
 @dataclass
 class Drafting:
     schema: Schema
+    spool: Spool
     framing: Framing
     sample: Batch
     bias: float
@@ -48,13 +49,13 @@ class Drafting:
     member_crosses: list[Cross]
     learner_crosses: list[Cross]
     sample_is_whole: bool
-    beyond_sample: tuple[Spool, Thinning] | None
+    beyond_sample: Thinning | None
     """The rows that the trees are to grow on, if they are more than one worker holds."""
     _trial: Trial = field(default_factory=lambda: Trial(np.empty(0), np.empty(0)))
 
     def __post_init__(self) -> None:
         self._recipe, self._head = recipe_for(self.schema.config), Head(self.bias)
-        self._ensemble = Ensemble(self.schema, self._recipe, self.bias, self.bits, self.member_crosses)
+        self._ensemble = Ensemble(self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site)
 
     def audition(self, jitter: float = np.inf) -> F64:
         """Returns the held-out rows' logits."""
@@ -92,16 +93,17 @@ class Drafting:
         head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
         if self._recipe.learner:
             head.last = self._last.create(head, whole, self._trial.scale)
-            examples = head.examples(*whole) if self.sample_is_whole else None
-            for number in range(1, passes + 1) if examples else ():
-                head.last.learner.learn_pass(examples, number)  # type: ignore[arg-type]
+            lessons = whole.map(head.examples, self.schema.config.threads) if self.sample_is_whole else []
+            for number in range(1, passes + 1):
+                learn_pass(head.last.learner, lessons, number)
         if self.framing.fresh:
             del self._whole
         return Draft(head, self._held_logits, 0 if self.sample_is_whole else passes)
 
     def sample_logits(self, head: Head) -> F64:
         """Without the periods' terms, as predictions are."""
-        return head.logits(*self._whole) - (self._whole.batch.offset - self.sample.offset)
+        logits = np.concatenate(self._whole.map(head.logits, self.schema.config.threads))
+        return np.asarray(logits - (self._whole.batch.offset - self.sample.offset))
 
     def _grow(self, style: Style, count: int) -> Forest:
         config = self.schema.config
@@ -112,7 +114,6 @@ class Drafting:
     def _grow_across(self, style: Style, count: int) -> Forest:
         from clickleaf.cluster.gang import run_together
 
-        assert self.beyond_sample
-        spool, thinning = self.beyond_sample
+        spool, thinning = self.spool, self.beyond_sample
         shares = spool.dealt(spool.site.workers, tree_rows, spool.site.share(self.framing), thinning, self.bias)
         return Forest(run_together(spool.site, partial(grow_as_one_of, style, count, self.schema.config.seed), shares))

@@ -9,21 +9,23 @@ import msgspec
 import numpy as np
 
 from clickleaf import parallel, progress
-from clickleaf.arrays import F64, Array
+from clickleaf.arrays import F32, F64, Array
+from clickleaf.cluster.site import Site
 from clickleaf.config import Config
+from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.features.variables import Variable
-from clickleaf.learners.base import Blueprint, Examples
-from clickleaf.metrics import level_shift, observed
+from clickleaf.learners.base import Examples, Learner
+from clickleaf.metrics import level_shift, log_loss, observed, sigmoid
 from clickleaf.model.head import Encoder, Head, Layer, Member
 from clickleaf.model.importance import gain_by_column
 from clickleaf.model.recipes import Recipe
 from clickleaf.model.sample import Part, can_judge
-from clickleaf.model.tuning import Trial, blueprint_for, create, losses_of, search_rate, with_early_stopping
+from clickleaf.model.tuning import Trial, blueprint_for, create, learn_pass, losses_of, search_rate, with_early_stopping
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import MOST_TREES, Grower, Style
 
@@ -35,12 +37,13 @@ _RUNS, _USUAL_FADING = 8, 0.1
 _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Candidate:
     """A learner that may join the blend."""
 
     config: Config
     encoder: Encoder
+    bias: float
     scale: float
     most_passes: int
     bits: int
@@ -48,38 +51,54 @@ class _Candidate:
     passes: int = 1
     weight: float = 0.0
 
-    def examples(self, part: Part, bias: float, shuffled: bool) -> Examples:
-        if shuffled:
-            part = part.take(np.argsort(uniform(part.batch.serial, "members", self.config.seed)))
-        return self.encoder(part.batch, part.frame, None, bias + part.batch.offset)
+    def _examples(self, batch: Batch, frame: F32 | None) -> Examples:
+        return self.encoder(batch, frame, None, self.bias + batch.offset)
 
-    def blueprint(self, sample: Examples) -> Blueprint:
-        return blueprint_for(self.config, self.encoder, sample, self.bits, on_base=False, unpaired=self.unpaired)
+    def _lessons(self, part: Part) -> list[Examples]:
+        return part.map(self._examples, 1, np.argsort(uniform(part.batch.serial, "members", self.config.seed)))
 
-    def audition(self, train: Part, held: Part, bias: float) -> F64:
-        """Choose its rate and passes. Returns its term of the held-out logits."""
-        taught, asked = self.examples(train, bias, shuffled=True), self.examples(held, bias, shuffled=False)
+    def _create(self, sample: Examples, scale: float) -> Learner:
+        return create(blueprint_for(self.config, self.encoder, sample, self.bits, False, self.unpaired), scale)
+
+    def audition(self, train: Part, held: Part) -> tuple["_Candidate", F64]:
+        """Itself with its rate and passes chosen, and its term of the held-out logits."""
+        lessons, asked = self._lessons(train), self._examples(*held)
 
         def attempt(scale: float) -> Trial:
-            learner = create(self.blueprint(taught), self.scale * scale)
+            learner = self._create(lessons[0], self.scale * scale)
 
             def judge() -> tuple[F64, F64]:
                 logits = learner.logits(asked)
                 return losses_of(logits, asked), logits - asked.base
 
-            return with_early_stopping(partial(learner.learn_pass, taught), judge, self.most_passes)
+            return with_early_stopping(learner, lessons, judge, self.most_passes)
 
-        cheap = taught.rows < len(taught.hashes) // 2 < _SEARCHED_INPUTS
+        cheap = len(train.batch) < sum(len(lesson.hashes) for lesson in lessons) // 2 < _SEARCHED_INPUTS
         trial = search_rate(attempt, 0, 3 if cheap else 0)
-        self.scale, self.passes = self.scale * trial.scale, trial.passes
-        return trial.outputs
+        return replace(self, scale=self.scale * trial.scale, passes=trial.passes), trial.outputs
 
-    def fit(self, whole: Part, bias: float) -> Member:
-        taught = self.examples(whole, bias, shuffled=True)
-        learner = create(self.blueprint(taught), self.scale)
+    def fit(self, whole: Part) -> Member:
+        lessons = self._lessons(whole)
+        learner = self._create(lessons[0], self.scale)
         for number in range(1, self.passes + 1):
-            learner.learn_pass(taught, number)
+            learn_pass(learner, lessons, number)
         return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]
+
+
+def _try_style(config: Config, bias: float, style: Style, train: Part, held: Part) -> tuple[float, Forest]:
+    """A forest, and its loss on rows that it has not seen."""
+    grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads))
+    if not can_judge(held.batch):
+        count, loss = grower.cross_validate(style)
+        return loss, grower.grow(style, config.trees or count)
+    asked = held.tree_rows(bias)
+    forest = grower.grow(_slowed(style, config.trees) if config.trees else style, config.trees, asked)
+    return log_loss(sigmoid(asked.base + forest.route(asked.frame, 0)[0]), asked.clicks, asked.trials), forest
+
+
+def _slowed(style: Style, trees: int | None) -> Style:
+    """A short forest that the user asked for needs long steps."""
+    return replace(style, rate=float(np.clip(8 / trees, _FINAL_RATE, 0.3)) if trees else _FINAL_RATE)
 
 
 @dataclass
@@ -91,47 +110,35 @@ class Ensemble:
     bias: float
     bits: int
     crosses: list[Cross]
+    site: Site
     forest: Forest | None = None
     forest_weight: float = 1.0
     style: Style | None = None
     candidates: list[_Candidate] = field(default_factory=list)
 
-    @property
-    def threads(self) -> int:
-        return parallel.thread_count(self.schema.config.threads)
-
     def audition(self, train: Part, held: Part, variables: list[Variable]) -> tuple[Head, F64]:
         """A head with the trial forest alone, and what blending adds to its logits of the held-out rows."""
         config, judged = self.schema.config, can_judge(held.batch)
-        grower = Grower(train.tree_rows(self.bias), config.seed, self.threads)
         asked = Encoder(Inputs.plan(self.schema, held.batch, [], 0, raw=False))(
             held.batch, None, None, self.bias + held.batch.offset
         )
         assert held.frame is not None
-        trials = []
-        for style in self.recipe.styles:
-            if judged:
-                forest = grower.grow(
-                    self._slowed(style) if config.trees else style, config.trees, held.tree_rows(self.bias)
-                )
-                trials.append((losses_of(asked.base + forest.route(held.frame, 0)[0], asked).sum(), style, forest))
-            else:
-                count, loss = grower.cross_validate(style)
-                trials.append((loss, style, grower.grow(style, config.trees or count)))
-        _, self.style, self.forest = min(trials, key=lambda trial: trial[0])
-        del grower
+        trials = self.site.at_once(
+            partial(_try_style, config, self.bias), self.recipe.styles, config.threads, train, held
+        )
+        (_, self.forest), self.style = min(zip(trials, self.recipe.styles, strict=True), key=lambda pair: pair[0][0])
         terms = [self.forest.route(held.frame, 0)[0]]
         weights = np.ones(1)
         if self.recipe.members and judged:
-            self.candidates = self._candidates(train, gain_by_column(variables, self.forest))
+            candidates = self._candidates(train, gain_by_column(variables, self.forest))
             with progress.task("Trying other learners beside the trees"):
-                terms += parallel.in_order(lambda c: c.audition(train, held, self.bias), self.candidates, self.threads)
+                tried = self.site.at_once(_Candidate.audition, candidates, config.threads, train, held)
+            self.candidates, terms = [pair[0] for pair in tried], terms + [pair[1] for pair in tried]
             weights = _blend(asked, np.array(terms))
         if config.time and judged:
             weights *= _durable_share(asked, weights @ terms)
         self.forest_weight = float(weights[0])
-        for candidate, weight in zip(self.candidates, weights[1:].tolist(), strict=True):
-            candidate.weight = weight
+        self.candidates = [replace(c, weight=w) for c, w in zip(self.candidates, weights[1:].tolist(), strict=True)]
         alone = Head(self.bias, self.forest) if self.recipe.from_base else self._head(self.forest, [])
         return alone, (weights @ terms - terms[0]) * self.recipe.from_base
 
@@ -140,19 +147,14 @@ class Ensemble:
         assert self.style and self.forest is not None
         config, forest = self.schema.config, self.forest
         if regrow and len(forest):
-            style = self._slowed(self.style)
+            style = _slowed(self.style, config.trees)
             count = config.trees or min(
                 MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate)
             )
             forest = regrow(style, count)
         chosen = [candidate for candidate in self.candidates if candidate.weight]
         with progress.task("Fitting the blend"):
-            return self._head(forest, list(parallel.in_order(lambda c: c.fit(whole, self.bias), chosen, self.threads)))
-
-    def _slowed(self, style: Style) -> Style:
-        """A short forest that the user asked for needs long steps."""
-        trees = self.schema.config.trees
-        return replace(style, rate=float(np.clip(8 / trees, _FINAL_RATE, 0.3)) if trees else _FINAL_RATE)
+            return self._head(forest, self.site.at_once(_Candidate.fit, chosen, config.threads, whole))
 
     def _head(self, forest: Forest, members: list[Member]) -> Head:
         if not self.recipe.from_base:
@@ -170,8 +172,8 @@ class Ensemble:
         weakest = [1 + place for place in by_gain[_MOST_FFM_FIELDS:]]
         pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
         return [
-            _Candidate(pairs, raw, 1.0 if narrow else 0.4, 6, self.bits, weakest),
-            _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, 2.0, 30, 8),
+            _Candidate(pairs, raw, self.bias, 1.0 if narrow else 0.4, 6, self.bits, weakest),
+            _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, self.bias, 2.0, 30, 8),
         ]
 
 

@@ -149,6 +149,7 @@ class Fitting:
         wide = learner_named(self.config.learner).takes_crosses
         return Drafting(
             self.schema,
+            self.spool,
             replace(self.framing, treatments=self.model.treatments, fresh=fresh),
             self.sample,
             self.bias,
@@ -157,7 +158,7 @@ class Fitting:
             member_crosses=self.crosses + self.found,
             learner_crosses=self.crosses + self.found * wide,
             sample_is_whole=self.thinning.keeps_all,
-            beyond_sample=(self.spool, self.tree_thinning) if self.tree_thinning else None,
+            beyond_sample=self.tree_thinning,
         )
 
     def _audition(self, draftings: list[Drafting], held: Batch) -> None:

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from clickleaf import progress
+from clickleaf import parallel, progress
 from clickleaf.arrays import F32, F64
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner, learner_named
-from clickleaf.learners.base import Blueprint, Examples, Learner
-from clickleaf.learners.logistic import Logistic
+from clickleaf.learners.base import Blueprint
+from clickleaf.learners.logistic import PAPER_RATES
 from clickleaf.metrics import level_shift
 from clickleaf.model.head import Encoder, Head, Layer
 from clickleaf.model.recipes import recipe_for
@@ -53,27 +53,33 @@ class LastLayer:
         numbers = batch.numbers if sample.frame is None else sample.frame
         return Encoder(inputs, Scaler.fit(numbers) if kind.takes_dense and from_base else None)
 
-    def _blueprint(self, head: Head, encoder: Encoder, sample: Examples) -> Blueprint:
-        plan = blueprint_for(self.schema.config, encoder, sample, self.bits, _has_base(head))
+    def _blueprint(self, head: Head, encoder: Encoder, sample: Part) -> tuple[Blueprint, F64]:
+        """With, for a tracker, the chance for each field that two rows share an input of it."""
+        few = head.examples(*sample.some(_RARITY_ROWS), encoder)
+        plan = blueprint_for(self.schema.config, encoder, few, self.bits, _has_base(head))
         if not self.tracking:
-            return plan
-        return replace(plan, tracking=True, scales=plan.scales * _rarity(sample, len(plan.scales)))
+            return plan, np.empty(0)
+        _, inputs, counts = np.unique(few.hashes, return_inverse=True, return_counts=True)
+        frequencies = np.bincount(few.fields, counts[inputs], len(plan.scales)) / max(few.rows, 1) ** 2
+        return replace(plan, tracking=True, scales=plan.scales * _rarity(frequencies)), frequencies
 
     def create(self, head: Head, sample: Part, scale: float) -> Layer[AnyLearner]:
         encoder = self.encoder(head, sample)
-        few = sample.take(np.arange(0, len(sample.batch), len(sample.batch) // _RARITY_ROWS + 1))
-        return Layer(encoder, create(self._blueprint(head, encoder, head.examples(*few, encoder)), scale))  # type: ignore[arg-type]
+        return Layer(encoder, create(self._blueprint(head, encoder, sample)[0], scale))  # type: ignore[arg-type]
 
     def audition(self, head: Head, train: Part, held: Part, held_extra: F64 | float, most_passes: int) -> Trial:
         """`held_extra` is what the held-out rows' base logits have besides the head's."""
         config, encoder = self.schema.config, self.encoder(head, train)
-        taught, asked = head.examples(*train, encoder), head.examples(*held, encoder)
+        lessons, asked = (
+            train.map(partial(head.examples, encoder=encoder), config.threads),
+            head.examples(*held, encoder),
+        )
         asked = asked._replace(base=asked.base + held_extra)
-        blueprint, judged = self._blueprint(head, encoder, taught), can_judge(held.batch)
+        (blueprint, frequencies), judged = self._blueprint(head, encoder, train), can_judge(held.batch)
         if _has_base(head) or self.tracking:
             most_passes = 1
         due = lessons_due(held.batch, held.batch, config.delay) if self.tracking else None
-        spread = taught.take(np.arange(0, taught.rows, taught.rows // _CALIBRATION_ROWS + 1)) if config.time else None
+        spread = head.examples(*train.some(_CALIBRATION_ROWS), encoder) if config.time and due is None else None
 
         def attempt(scale: float) -> Trial:
             learner = create(blueprint, scale)
@@ -86,45 +92,36 @@ class LastLayer:
                     logits += level_shift(learner.logits(spread), *spread[6:]) if spread else 0
                 return losses_of(logits, asked), logits
 
-            trial = with_early_stopping(partial(learner.learn_pass, taught), judge, most_passes)
+            trial = replace(with_early_stopping(learner, lessons, judge, most_passes), scale=scale)
             return trial if judged else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
 
         if config.rate or not judged:
             return attempt(1.0)
         with progress.task("Choosing the learning rate"):
-            if _has_base(head) and not self.tracking:  # too high a rate would overfit the log's last hours
-                return search_rate(attempt, -1, 5, doubt=2.5)
             if self.tracking:
-                most = _steps_within(self.jitter, create(blueprint), taught)
-                return min(
-                    (search_rate(attempt, step, step) for step in range(max(most - 4, -1), most + 1)),
-                    key=lambda t: t.loss,
-                )
-            return search_rate(attempt, -5, 5)
+                most = _steps_within(self.jitter, blueprint, frequencies)
+                scales = [RATE_STEP**step for step in range(max(most - 4, -1), most + 1)]
+                return min(parallel.in_order(attempt, scales, config.threads), key=lambda trial: trial.loss)
+            if _has_base(head):  # too high a rate would overfit the log's last hours
+                return search_rate(attempt, -1, 5, doubt=2.5, threads=config.threads)
+            return search_rate(attempt, -5, 5, threads=config.threads)
 
 
 def _has_base(head: Head) -> bool:
     return head.forest is not None and head.forest_weight != 0
 
 
-def _steps_within(jitter: float, learner: Learner, sample: Examples) -> int:
+def _steps_within(jitter: float, blueprint: Blueprint, frequencies: F64) -> int:
     """The most steps up in rate. If a click moves the level by g, chance alone spreads it by sqrt(g / 2)."""
-    if not isinstance(learner, Logistic) or learner.schedule != "constant":
+    if blueprint.config.learner != "logistic" or blueprint.config.schedule not in (None, "constant"):
         return 5
-    per_click = float(learner.rates @ _frequencies(sample, len(learner.rates)))
+    per_click = float(blueprint.rates(PAPER_RATES["constant"]) @ frequencies)
     return int(np.clip(np.log(2 * jitter**2 / per_click) // np.log(RATE_STEP), 0, 8))
 
 
-def _frequencies(sample: Examples, fields: int) -> F64:
-    """For each field, the chance that two rows share an input of it."""
-    few = sample.take(np.arange(0, sample.rows, sample.rows // _RARITY_ROWS + 1))
-    _, inputs, counts = np.unique(few.hashes, return_inverse=True, return_counts=True)
-    return np.asarray(np.bincount(few.fields, counts[inputs], fields) / max(few.rows, 1) ** 2)
-
-
-def _rarity(sample: Examples, fields: int) -> F32:
+def _rarity(frequencies: F64) -> F32:
     """For each field, a factor up to 1 on a tracker's rate, which at best goes as 1 / sqrt(an input's frequency).
 
     At one rate for all, the inputs that most rows share would make the overall level jump with every click.
     """
-    return np.sqrt(_RARE / np.maximum(_frequencies(sample, fields), _RARE)).astype(np.float32)
+    return np.sqrt(_RARE / np.maximum(frequencies, _RARE)).astype(np.float32)

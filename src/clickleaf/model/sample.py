@@ -1,12 +1,14 @@
 """The bounded sample of a log on which trees grow and settings are chosen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from clickleaf import metrics
+from clickleaf import metrics, parallel
 from clickleaf.arrays import F32, F64, Array
+from clickleaf.cluster.site import Result
 from clickleaf.config import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
@@ -16,7 +18,7 @@ from clickleaf.errors import InputError
 from clickleaf.features.folds import Folds
 from clickleaf.trees.growing import Rows
 
-_USUAL_ROWS = 500_000
+_USUAL_ROWS, _PIECE_ROWS = 500_000, 8192
 _NEGATIVES_PER_CLICK = 3
 _LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 _ENOUGH_TO_JUDGE = 60  # held-out rows of the rarer outcome
@@ -35,6 +37,18 @@ class Part(NamedTuple):
 
     def take(self, rows: Array) -> "Part":
         return Part(self.batch.take(rows), None if self.frame is None else self.frame.take(rows, axis=1))
+
+    def some(self, most: int) -> "Part":
+        """Evenly spaced rows."""
+        return self.take(np.arange(0, len(self.batch), len(self.batch) // most + 1))
+
+    def map(
+        self, function: Callable[[Batch, F32 | None], Result], threads: int | None, order: Array | None = None
+    ) -> list[Result]:
+        """A few rows at a time, so that nothing as large as the sample is made on the way."""
+        rows = np.arange(len(self.batch)) if order is None else order
+        pieces = parallel.spans(len(rows), _PIECE_ROWS)
+        return list(parallel.in_order(lambda span: function(*self.take(rows[span])), pieces, threads))
 
 
 @dataclass(frozen=True)

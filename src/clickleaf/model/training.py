@@ -98,7 +98,7 @@ def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | C
         if long and is_mixed(opening):
             return streaming.stream(schema, opening, batches, checkpoints)
         read = partial(_read_on, opening, batches)
-    with in_learning_order(log, read, config.memory_bytes // 3) as spool:
+    with in_learning_order(log, read, config.memory_bytes // 4) as spool:
         if config.many_classes:
             return fit_classes(schema, spool, checkpoints)
         return Fitting(schema, spool, checkpoints=checkpoints).run()

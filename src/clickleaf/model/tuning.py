@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from clickleaf import parallel
 from clickleaf.arrays import F32, F64, Array
 from clickleaf.config import Config
 from clickleaf.learners import learner_named
@@ -64,10 +65,17 @@ class Trial:
         return bool(gains.mean() > doubt * gains.std(ddof=1) / np.sqrt(_RUNS))
 
 
-def with_early_stopping(learn_pass: Callable[[int], None], judge: Callable[[], tuple[F64, F64]], most: int) -> Trial:
+def learn_pass(learner: Learner, lessons: list[Examples], number: int) -> None:
+    for examples in lessons:
+        learner.learn_pass(examples, number)
+
+
+def with_early_stopping(
+    learner: Learner, lessons: list[Examples], judge: Callable[[], tuple[F64, F64]], most: int
+) -> Trial:
     best = None
     for passes in range(1, most + 1):
-        learn_pass(passes)
+        learn_pass(learner, lessons, passes)
         trial = Trial(*judge(), passes=passes)
         if best and not trial.loss < best.loss * (1 - 1e-4):
             break
@@ -76,7 +84,9 @@ def with_early_stopping(learn_pass: Callable[[int], None], judge: Callable[[], t
     return best
 
 
-def search_rate(attempt: Callable[[float], Trial], lowest: int, highest: int, doubt: float = 0.0) -> Trial:
+def search_rate(
+    attempt: Callable[[float], Trial], lowest: int, highest: int, doubt: float = 0.0, threads: int | None = 1
+) -> Trial:
     """Climb from the default rate, by at most so many steps down or up. A step up must overcome `doubt`."""
 
     @cache
@@ -84,6 +94,7 @@ def search_rate(attempt: Callable[[float], Trial], lowest: int, highest: int, do
         return replace(attempt(RATE_STEP**step), scale=RATE_STEP**step)
 
     step = min(max(lowest, 0), highest)
+    list(parallel.in_order(at, range(max(step - 1, lowest), min(step + 1, highest) + 1), threads))
     for direction, needed in ((-1, 0.0), (1, doubt)):
         while lowest <= step + direction <= highest and at(step + direction).beats(at(step), needed):
             step += direction
