@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from clickleaf.arrays import F64, Array
+from clickleaf.arrays import Array
 from clickleaf.jit import kernel
 
-_FEW_EDGES = 40  # up to here, comparing with each in vector instructions is faster
+_FEW_BYTES = 512  # of edges; up to here, comparing with each in vector instructions is faster
 
 
 @kernel()
-def count_edges_below(values: Array, edges: F64, out: Array) -> None:
+def count_edges_below(values: Array, edges: Array, out: Array) -> None:
     """`out[i]` becomes the number of edges under `values[i]`, and 0 for NaN.
 
     A binary search that takes each step for all rows before the next: no branch, and no wait for a load.
@@ -17,10 +17,14 @@ def count_edges_below(values: Array, edges: F64, out: Array) -> None:
     rows = len(values)
     for row in range(rows):
         out[row] = 0
-    if len(edges) <= _FEW_EDGES:
-        for edge in edges:
+    if len(edges) * edges.itemsize <= _FEW_BYTES:
+        for edge in edges[len(edges) // 4 * 4 :]:
             for row in range(rows):
                 out[row] += values[row] > edge
+        for at in range(0, len(edges) - 3, 4):
+            a, b, c, d = edges[at], edges[at + 1], edges[at + 2], edges[at + 3]
+            for row in range(rows):
+                out[row] += (values[row] > a) + (values[row] > b) + (values[row] > c) + (values[row] > d)
         return
     remaining = len(edges) + 1
     while remaining > 1:

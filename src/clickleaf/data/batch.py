@@ -1,14 +1,18 @@
 """The rows that every stage takes: NumPy arrays, one contiguous run per column."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from clickleaf import parallel
 from clickleaf.arrays import F32, F64, I64, U16, U64, Array
 
 Rows = slice | Array
+Result = TypeVar("Result")
+
+PIECE_ROWS = 2048
 
 
 def take_ragged(offsets: I64, rows: Rows) -> tuple[I64, Rows]:
@@ -163,3 +167,10 @@ def at_least(rows: int, batches: Iterable[Batch]) -> Iterator[Batch]:
             waiting, held = [], 0
     if held:
         yield Batch.concatenate(waiting)
+
+
+def in_pieces(function: Callable[[Batch], Result], batch: Batch, threads: int | None) -> Iterator[Result]:
+    """A few rows at a time, so that what is made of them stays in cache from stage to stage."""
+    if len(batch) <= PIECE_ROWS:
+        return iter([function(batch)])
+    return parallel.in_order(lambda span: function(batch.take(span)), parallel.spans(len(batch), PIECE_ROWS), threads)

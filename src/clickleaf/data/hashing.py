@@ -29,6 +29,8 @@ def _keyword_table() -> tuple[U64, Array]:
 
 
 _KEYWORDS, _MEANINGS = _keyword_table()
+# The digits of small integers, under their count.
+_SPELLED = np.array([int.from_bytes(b"%d" % n, "little") | len(str(n)) << 32 for n in range(2000)], np.uint64)
 
 
 @kernel()
@@ -143,8 +145,11 @@ def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
 @kernel()
 def hash_integer(seed: np.uint64, value: int, digits: U8) -> np.uint64:
     """The key that the same integer has as text. `digits` is 32 bytes of room."""
+    if 0 <= value < len(_SPELLED):
+        spelled = _SPELLED[np.uint64(value)]
+        return combine(seed + (spelled >> np.uint64(32)), spelled & np.uint64(0xFFFFFFFF))
     rest, start, ten = np.uint64(abs(value)), 24, np.uint64(10)
-    while rest or start == 24:
+    while rest:
         start -= 1
         digits[start] = np.uint64(_ZERO) + rest % ten
         rest //= ten

@@ -35,11 +35,22 @@ def _home(words: U64, key: np.uint64) -> np.uint64:
 def find(words: U64, key: np.uint64) -> np.uint64:
     """The slot that holds `key`, or else the empty one where it belongs, whose values are all 0."""
     slot = _home(words, key)
-    while (words[slot, 0] != key) & (words[slot, 0] != 0):
-        slot += np.uint64(1)
-        if slot == np.uint64(len(words)):
-            slot = np.uint64(0)
+    for _ in range(2):  # most searches end within these steps, which have no branch to mispredict
+        slot = _next(words, slot, _taken_by_another(words, slot, key))
+    while _taken_by_another(words, slot, key):
+        slot = _next(words, slot, True)
     return slot
+
+
+@kernel()
+def _taken_by_another(words: U64, slot: np.uint64, key: np.uint64) -> bool:
+    return bool(min(words[slot, 0], words[slot, 0] ^ key) != 0)
+
+
+@kernel()
+def _next(words: U64, slot: np.uint64, moves: bool) -> np.uint64:
+    slot += np.uint64(moves)
+    return slot * np.uint64(slot != np.uint64(len(words)))
 
 
 @kernel()

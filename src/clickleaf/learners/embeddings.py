@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, I64, U8, allocate, require, signed, within
+from clickleaf.arrays import F32, I64, U8, U32, allocate, require, signed, within
 from clickleaf.data.hashing import combine
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
@@ -34,6 +34,8 @@ class Embeddings(NamedTuple):
     start: F32
     """The largest start value of each float in a vector: 0 for padding, which then stays 0."""
     seed: int
+    places: U32
+    """Empty while it learns, when a hash is its own row. They lead to the few rows that a snapshot keeps."""
     counting: bool = True
 
 
@@ -54,7 +56,13 @@ class Embedded(Learner):
         self.embeddings = self.embeddings._replace(counting=True)
 
     def snapshot(self) -> Self:
-        embeddings = self.embeddings._replace(squares=np.empty(0, np.float32))
+        embeddings = self.embeddings
+        if not len(embeddings.places):
+            used = embeddings.squares > 0
+            vectors = allocate((1 << int(used.sum()).bit_length(), len(embeddings.start)), np.float32, "A snapshot", "")
+            vectors[1 : 1 + used.sum()] = embeddings.vectors[used]
+            places = (np.cumsum(used) * used).astype(np.uint32)
+            embeddings = embeddings._replace(vectors=vectors, squares=np.empty(0, np.float32), places=places)
         return msgspec.structs.replace(self, table=self.table[:, :1].copy(), embeddings=embeddings)
 
 
@@ -63,7 +71,9 @@ def new_embeddings(blueprint: Blueprint, start: F32, bits: int) -> Embeddings:
     rows = 1 << (config.bits or min(bits, blueprint.bits))
     vectors = allocate((rows, len(start)), np.float32, f"The {config.learner} model", "Lower --bits or --factors.")
     sightings = np.zeros(1 << blueprint.bits, np.uint8)
-    return Embeddings(vectors, np.zeros(rows, np.float32), sightings, blueprint.paired, start, config.seed)
+    return Embeddings(
+        vectors, np.zeros(rows, np.float32), sightings, blueprint.paired, start, config.seed, np.empty(0, np.uint32)
+    )
 
 
 def start_values(factors: int, lanes: int, size: float) -> F32:
@@ -76,7 +86,11 @@ def check_embeddings(embeddings: Embeddings, fields: int, places: int, width: in
     check_table(embeddings.sightings[:, None], 1)
     require(embeddings.vectors.shape[1] == width and embeddings.start.shape == (width,), "embeddings")
     require(embeddings.paired.shape == (fields,) and within(embeddings.paired + 1, places + 1), "embeddings")
-    require(not learns or embeddings.squares.shape == (len(embeddings.vectors),), "embeddings")
+    if learns or not embeddings.places.size:
+        require(embeddings.squares.shape == (len(embeddings.vectors),) and not embeddings.places.size, "embeddings")
+    else:
+        check_table(embeddings.places[:, None], 1)
+        require(within(embeddings.places, len(embeddings.vectors)), "embeddings")
 
 
 @kernel(allocates=True)
@@ -89,16 +103,21 @@ def active_scratch(examples: Examples, start: int, stop: int) -> tuple[I64, F32]
 @kernel()
 def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I64, values: F32) -> int:
     """List a row's inputs that have vectors: each one's ROW of the table, its field's PLACE, and its value."""
-    vectors, sightings = embeddings.vectors, embeddings.sightings
+    vectors, sightings, places = embeddings.vectors, embeddings.sightings, embeddings.places
+    mask = np.uint64((len(places) or len(vectors)) - 1)
     if row + 1 < len(examples.base):
         for entry in entries(examples, row + 1):
-            prefetch(sightings, signed(place(sightings, examples.hashes[entry])))
+            if embeddings.paired[examples.fields[entry]] >= 0:
+                prefetch(sightings, signed(place(sightings, examples.hashes[entry])))
     count = np.uint64(0)
     for entry in entries(examples, row):
         hashed, paired = examples.hashes[entry], embeddings.paired[examples.fields[entry]]
-        active[count, ROW], active[count, PLACE], values[count] = place(vectors, hashed), paired, examples.values[entry]
-        count += np.uint64((paired >= 0) & (sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS))
+        if paired >= 0:
+            active[count, ROW], active[count, PLACE], values[count] = hashed & mask, paired, examples.values[entry]
+            count += np.uint64(sightings[place(sightings, hashed)] >= LEAST_SIGHTINGS)
     for index in range(count):
+        if len(places):
+            active[index, ROW] = places[np.uint64(active[index, ROW])]
         prefetch(vectors, active[index, ROW] * vectors.shape[1])
     return signed(count)
 

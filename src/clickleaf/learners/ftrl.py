@@ -4,7 +4,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from clickleaf.arrays import F32, F64
+from clickleaf.arrays import F32, F64, require
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
 from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, score_linear, step_scratch
@@ -19,7 +19,7 @@ class Ftrl(Learner, tag="ftrl"):
 
     @classmethod
     def create(cls, blueprint: Blueprint) -> Self:
-        return cls(blueprint.rates(0.1), blueprint.weights(3), blueprint.config.l1, blueprint.config.l2)
+        return cls(blueprint.rates(0.1), blueprint.weights(4), blueprint.config.l1, blueprint.config.l2)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         _learn(self.table, self.rates, self.l1, self.l2, examples, start, stop)
@@ -32,7 +32,8 @@ class Ftrl(Learner, tag="ftrl"):
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
-        check_table(self.table, 3 if learns else 1)
+        check_table(self.table, 1)
+        require(not learns or self.table.shape[1] == 4, "weights")
 
 
 @kernel(allocates=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, Array, unsigned
+from clickleaf.arrays import F32, F64, Array, signed, unsigned
 from clickleaf.intrinsics import prefetch
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples
-from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load16, root, store
+from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load4, load16, root, store, unzipped, zipped
 from clickleaf.metrics import LOGIT_LIMIT
 
 LOWEST_RATE = np.float32(1e-5)
@@ -78,7 +78,7 @@ def most_inputs(examples: Examples, start: int, stop: int) -> int:
 def step_scratch(examples: Examples, start: int, stop: int) -> F32:
     """Room to line up a row's inputs, so that the square roots and divisions of a step are done 16 at a time."""
     width = most_inputs(examples, start, stop) // 16 * 16 + 16
-    return aligned_zeros(5 * width).reshape(5, width)
+    return aligned_zeros(6 * width).reshape(6, width)
 
 
 @kernel()
@@ -101,20 +101,21 @@ def adagrad_step(table: F32, rates: F32, examples: Examples, row: int, slope: np
 def ftrl_step(
     table: F32, rates: F32, l1: float, l2: float, examples: Examples, row: int, slope: np.float32, scratch: F32
 ) -> None:
-    """The table's columns are w, z and the square root of n, in McMahan's names."""
-    first, width = unsigned(examples.offsets[row]), scratch.shape[1]
+    """The table's columns are w, z and the square root of n, in McMahan's names, and a spare: a row is one vector."""
+    first, count = unsigned(examples.offsets[row]), examples.offsets[row + 1] - examples.offsets[row]
+    own_rates, values = scratch[4], scratch[5]
     for entry in entries(examples, row):
-        at, lane = place(table, examples.hashes[entry]), entry - first
-        scratch[0, lane], scratch[1, lane], scratch[2, lane] = table[at, 0], table[at, 1], table[at, 2]
-        scratch[3, lane], scratch[4, lane] = examples.values[entry], rates[examples.fields[entry]]
-    for lane in range(0, examples.offsets[row + 1] - examples.offsets[row], 16):
-        old_root, rate = load16(scratch, 2 * width + lane), load16(scratch, 4 * width + lane)
-        step = load16(scratch, 3 * width + lane) * slope
+        store(scratch, 4 * signed(entry - first), load4(table, 4 * signed(place(table, examples.hashes[entry]))))
+        own_rates[entry - first], values[entry - first] = rates[examples.fields[entry]], examples.values[entry]
+    for lane in range(0, count, 16):
+        at = 4 * lane
+        quads = load16(scratch, at), load16(scratch, at + 16), load16(scratch, at + 32), load16(scratch, at + 48)
+        w, z, old_root, spare = unzipped(quads)
+        rate, step = load16(own_rates, lane), load16(values, lane) * slope
         new_root = root(old_root * old_root + step * step)
-        z = load16(scratch, width + lane) + step - load16(scratch, lane) * (new_root - old_root) / rate
-        store(scratch, lane, (at_least(at_most(z, l1), -l1) - z) * rate / (new_root + _BETA + rate * l2))
-        store(scratch, width + lane, z)
-        store(scratch, 2 * width + lane, new_root)
+        z = z + step - w * (new_root - old_root) / rate
+        w = (at_least(at_most(z, l1), -l1) - z) * rate / (new_root + _BETA + rate * l2)
+        for quad, floats in enumerate(zipped((w, z, new_root, spare))):
+            store(scratch, at + 16 * quad, floats)
     for entry in entries(examples, row):
-        at, lane = place(table, examples.hashes[entry]), entry - first
-        table[at, 0], table[at, 1], table[at, 2] = scratch[0, lane], scratch[1, lane], scratch[2, lane]
+        store(table, 4 * signed(place(table, examples.hashes[entry])), load4(scratch, 4 * signed(entry - first)))

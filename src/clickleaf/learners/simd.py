@@ -4,7 +4,7 @@ Embeddings are a few floats long: too short for Numba's loop vectoriser, which w
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from clickleaf.arrays import F32
+from clickleaf.arrays import F32, Array
 from clickleaf.intrinsics import INT, address, operation, repeated
 from clickleaf.jit import kernel
 
@@ -114,21 +114,28 @@ def _bound(name: str) -> Callable[..., Any]:
 at_least, at_most = _bound("maxnum"), _bound("minnum")
 
 
-@operation
-def transposed(typing: Any, rows: Any) -> Any:
-    """Four vectors of 16, seen as a square of four by four quads, with rows and columns exchanged."""
+def _rearrangement(order: Array) -> Callable[..., Any]:
+    """Four vectors of 16 whose floats are those of four others, in this order."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def pick(left: Any, right: Any, *quads: int) -> Any:
-            lanes = [4 * quad + lane for quad in quads for lane in range(4)]
-            return builder.shuffle_vector(left, right, ir.VectorType(INT, 16)(lanes))
+    def rearrange(typing: Any, vectors: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            def pick(left: Any, right: Any, lanes: Iterable[int]) -> Any:
+                chosen = list(map(int, lanes))
+                return builder.shuffle_vector(left, right, ir.VectorType(INT, len(chosen))(chosen))
 
-        a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
-        halves = [(pick(a, b, *quads), pick(c, d, *quads)) for quads in ((0, 1, 4, 5), (2, 3, 6, 7))]
-        columns = [pick(*half, *quads) for half in halves for quads in ((0, 2, 4, 6), (1, 3, 5, 7))]
-        return context.make_tuple(builder, rows, columns)
+            a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
+            halves = pick(a, b, range(32)), pick(c, d, range(32))
+            return context.make_tuple(builder, vectors, [pick(*halves, lanes) for lanes in order.reshape(4, 16)])
 
-    return rows(rows), emit
+        return vectors(vectors), emit
+
+    return operation(rearrange)
+
+
+# A square of four by four quads, with rows and columns exchanged.
+transposed = _rearrangement(np.arange(64).reshape(4, 4, 4).swapaxes(0, 1))
+# Sixteen quads as a vector of their first floats, one of their second, and so on; and back.
+unzipped, zipped = _rearrangement(np.arange(64).reshape(16, 4).T), _rearrangement(np.arange(64).reshape(4, 16).T)
 
 
 @kernel(allocates=True)

@@ -54,7 +54,7 @@ class WideDeep(Embedded, tag="wide-deep"):
         waiting = Examples.dense_only(np.empty((0, blueprint.dense), np.float32), *np.empty((5, 0)))
         rate = float(rates[0])
         deep = (sizes, parameters, squares, 0.6 * rate)
-        return cls(rates, blueprint.weights(3), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
+        return cls(rates, blueprint.weights(4), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         if self.unfinished.rows:
@@ -85,7 +85,8 @@ class WideDeep(Embedded, tag="wide-deep"):
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
-        check_table(self.table, 3 if learns else 1)
+        check_table(self.table, 1)
+        require(not learns or self.table.shape[1] == 4, "weights")
         width, sizes = self.embeddings.vectors.shape[-1], self.sizes
         require(
             sizes.ndim == 1 and len(sizes) > 1 and sizes.min() > 0 and sizes.max() < 2**28 and sizes[-1] == 1, "layers"

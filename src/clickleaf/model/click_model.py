@@ -10,7 +10,7 @@ import numpy as np
 from clickleaf import parallel
 from clickleaf.arrays import F32, F64, U8, require
 from clickleaf.data import sampling
-from clickleaf.data.batch import Batch
+from clickleaf.data.batch import PIECE_ROWS, Batch, in_pieces
 from clickleaf.data.log import Data, Log
 from clickleaf.data.records import plain_batch
 from clickleaf.data.spool import Spool
@@ -25,7 +25,6 @@ from clickleaf.metrics import logit, sigmoid
 from clickleaf.model.head import Head
 from clickleaf.model.model import Model
 
-_SCORED_ROWS = 2048  # at a time, so that the frame stays in cache from stage to stage
 _PROBE_ROWS = 256
 _LEAST_GRACE, _LEAST_FADE = 15 * 60, 2 * 3600
 
@@ -112,8 +111,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
 
     def score(self, batch: Batch) -> F64:
         """The logits of rows that have been read."""
-        if len(batch) > _SCORED_ROWS and self.treatments:
-            return np.concatenate([self.score(batch.take(span)) for span in parallel.spans(len(batch), _SCORED_ROWS)])
+        if len(batch) > PIECE_ROWS and self.treatments:
+            return np.concatenate(list(in_pieces(self.score, batch, threads=1)))
         frames = self.frames(batch)
         return self.blend(batch, lambda index: self.heads[index].logits(batch, frames[index]))
 
@@ -157,7 +156,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
 
     def learn(self, batch: Batch) -> None:
         """Learn from labelled rows that have been read."""
-        self.teach(self.examples(self.sampled(batch)))
+        rows = self.sampled(batch)
+        for lessons in (
+            in_pieces(self.examples, rows, self.config.threads) if self.treatments else [self.examples(rows)]
+        ):
+            self.teach(lessons)
 
     def keep_probe(self, sample: Batch) -> None:
         rows = sample.take(np.linspace(0, len(sample) - 1, min(len(sample), _PROBE_ROWS)).astype(np.intp))
@@ -190,7 +193,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 )
 
     def predict_records(self, records: list[Any]) -> F64 | None:
-        batch = plain_batch(self.schema, records) if len(records) <= _SCORED_ROWS else None
+        batch = plain_batch(self.schema, records) if len(records) <= PIECE_ROWS else None
         return sigmoid(self.score(self.read(batch))) if batch else None
 
     def predict_log(self, log: Log) -> F64:

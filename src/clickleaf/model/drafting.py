@@ -14,7 +14,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
 from clickleaf.features.design import Design
 from clickleaf.features.rates import Cross
-from clickleaf.features.variables import Variable
+from clickleaf.features.variables import Variable, coarse
 from clickleaf.learners import learner_named
 from clickleaf.model import featuring
 from clickleaf.model.ensemble import Ensemble
@@ -34,6 +34,8 @@ class Draft(msgspec.Struct):
     head: Head
     held_logits: F64
     passes: int
+    durable: float
+    """What its base is to fade to afterwards: beforehand, the learner would make up for that."""
     rows_learned: int = 0
 
 
@@ -91,6 +93,8 @@ class Drafting:
         # A log far larger than its sample gains too little from growing the trees again.
         regrow = self._grow_across if self.beyond_sample else self._grow if self.sample_is_whole else None
         head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
+        if self.framing.fresh:  # its learner goes on learning
+            head.fade(self._ensemble.durable)
         if self._recipe.learner:
             head.last = self._last.create(head, whole, self._trial.scale)
             lessons = whole.map(head.examples, self.schema.config.threads) if self.sample_is_whole else []
@@ -98,7 +102,7 @@ class Drafting:
                 learn_pass(head.last.learner, lessons, number)
         if self.framing.fresh:
             del self._whole
-        return Draft(head, self._held_logits, 0 if self.sample_is_whole else passes)
+        return Draft(head, self._held_logits, 0 if self.sample_is_whole else passes, self._ensemble.durable)
 
     def sample_logits(self, head: Head) -> F64:
         """Without the periods' terms, as predictions are."""
@@ -107,13 +111,18 @@ class Drafting:
 
     def _grow(self, style: Style, count: int) -> Forest:
         config = self.schema.config
-        return Grower(self._whole.tree_rows(self.bias), config.seed, parallel.thread_count(config.threads)).grow(
-            style, count
-        )
+        rows, threads = self._whole.tree_rows(self.bias), parallel.thread_count(config.threads)
+        return Grower(rows, config.seed, threads, coarse(self.variables)).grow(style, count)
 
     def _grow_across(self, style: Style, count: int) -> Forest:
         from clickleaf.cluster.gang import run_together
 
         spool, thinning = self.spool, self.beyond_sample
         shares = spool.dealt(spool.site.workers, tree_rows, spool.site.share(self.framing), thinning, self.bias)
-        return Forest(run_together(spool.site, partial(grow_as_one_of, style, count, self.schema.config.seed), shares))
+        return Forest(
+            run_together(
+                spool.site,
+                partial(grow_as_one_of, style, count, self.schema.config.seed, coarse(self.variables)),
+                shares,
+            )
+        )

@@ -18,7 +18,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
-from clickleaf.features.variables import Variable
+from clickleaf.features.variables import Variable, coarse
 from clickleaf.learners.base import Examples, Learner
 from clickleaf.metrics import level_shift, log_loss, observed, sigmoid
 from clickleaf.model.head import Encoder, Head, Layer, Member
@@ -32,8 +32,9 @@ from clickleaf.trees.growing import MOST_TREES, Grower, Style
 _FINAL_RATE = 0.06
 _REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _SEARCHED_INPUTS = 750_000
-_MOST_FFM_FIELDS, _MOST_FFM_SET_MEMBERS = 24, 30  # its cost grows with their square
+_MOST_FFM_FIELDS, _MOST_FFM_SET_MEMBERS = 16, 30  # its cost grows with their square
 _RUNS, _USUAL_FADING = 8, 0.1
+_DURABLE_SHARES = 0.7, 0.95  # the held-out rows show one stretch of drift, and too much trust costs an auction more
 _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which small logs should stay near
 
 
@@ -85,9 +86,11 @@ class _Candidate:
         return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]
 
 
-def _try_style(config: Config, bias: float, style: Style, train: Part, held: Part) -> tuple[float, Forest]:
+def _try_style(
+    config: Config, bias: float, rough: list[bool], style: Style, train: Part, held: Part
+) -> tuple[float, Forest]:
     """A forest, and its loss on rows that it has not seen."""
-    grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads))
+    grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads), rough)
     if not can_judge(held.batch):
         count, loss = grower.cross_validate(style)
         return loss, grower.grow(style, config.trees or count)
@@ -113,6 +116,8 @@ class Ensemble:
     site: Site
     forest: Forest | None = None
     forest_weight: float = 1.0
+    durable: float = 1.0
+    """The share of the base's effects that can be expected to last."""
     style: Style | None = None
     candidates: list[_Candidate] = field(default_factory=list)
 
@@ -124,7 +129,7 @@ class Ensemble:
         )
         assert held.frame is not None
         trials = self.site.at_once(
-            partial(_try_style, config, self.bias), self.recipe.styles, config.threads, train, held
+            partial(_try_style, config, self.bias, coarse(variables)), self.recipe.styles, config.threads, train, held
         )
         (_, self.forest), self.style = min(zip(trials, self.recipe.styles, strict=True), key=lambda pair: pair[0][0])
         terms = [self.forest.route(held.frame, 0)[0]]
@@ -136,11 +141,11 @@ class Ensemble:
             self.candidates, terms = [pair[0] for pair in tried], terms + [pair[1] for pair in tried]
             weights = _blend(asked, np.array(terms))
         if config.time and judged:
-            weights *= _durable_share(asked, weights @ terms)
+            self.durable = _durable_share(asked, weights @ terms)
         self.forest_weight = float(weights[0])
         self.candidates = [replace(c, weight=w) for c, w in zip(self.candidates, weights[1:].tolist(), strict=True)]
         alone = Head(self.bias, self.forest) if self.recipe.from_base else self._head(self.forest, [])
-        return alone, (weights @ terms - terms[0]) * self.recipe.from_base
+        return alone, (self.durable * weights @ terms - terms[0]) * self.recipe.from_base
 
     def fit(self, whole: Part, regrow: Callable[[Style, int], Forest] | None) -> Head:
         """With `regrow` the forest is grown again, more slowly."""
@@ -201,4 +206,4 @@ def _durable_share(asked: Examples, term: F64) -> float:
         slopes[run], curvatures[run] = (clicks - p * trials) @ centred, variances @ centred**2
     step = slopes.sum() / (curvatures.sum() + 1e-9)
     doubt = np.square(slopes - step * curvatures).sum() / (curvatures.sum() + 1e-9) ** 2
-    return float(np.clip(1 + step * _USUAL_FADING**2 / (_USUAL_FADING**2 + doubt), 0.7, 1))
+    return float(np.clip(1 + step * _USUAL_FADING**2 / (_USUAL_FADING**2 + doubt), *_DURABLE_SHARES))

@@ -136,6 +136,7 @@ class Fitting:
             self._learn(drafting.framing, draft, heads)
         model.steady, model.fresh = heads.drafts[0].head, heads.drafts[1].head if model.history else None
         model.design = heads.design
+        model.steady.fade(heads.drafts[0].durable)
         logits = draftings[0].sample_logits(model.steady)
         model.steady.bias += level_shift(logits, self.sample, self.spool.rows)
         model.volatility = volatility(self.sample, logits) if self.config.time else 0.0

@@ -92,6 +92,10 @@ class Head(msgspec.Struct):
     def logits(self, batch: Batch, frame: F32 | None) -> F64:
         return self.last.learner.logits(self.examples(batch, frame)) if self.last else self.base(batch, frame)[0]
 
+    def fade(self, share: float) -> None:
+        self.forest_weight *= share
+        self.members = [Member(member.layer, member.weight * share) for member in self.members]
+
     def check(self, schema: Schema, width: int | None, learns: bool) -> None:
         if self.forest is not None:
             taken = width if self.forest_numbers is None else len(self.forest_numbers)

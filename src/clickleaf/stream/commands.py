@@ -83,11 +83,7 @@ def _adopt(model: ClickModel, loop: Loop) -> str:
         loop.guard = type(loop.guard).watching(model.schema, known, model.volatility)
         loop.guard.faults, loop.guard.trips = [f for f in faults if f.end or f.by_operator or not f.signal], trips
     loop.waiting = [loop.read(_recast(batch, old, model.schema)) for batch in loop.waiting]
-    unread = np.full((1 + model.history.width if model.history else 0, 1), np.nan, np.float32)
-    loop.impressions.buffered = [
-        replace(_recast(batch, old, model.schema), history=unread.repeat(len(batch), axis=1))
-        for batch in loop.impressions.buffered
-    ]
+    loop.impressions.buffered = [_recast(batch, old, model.schema) for batch in loop.impressions.buffered]
     return f"Adopted. The offsets and {loop.joiner.waiting:,} waiting impressions are kept."
 
 

@@ -25,8 +25,8 @@ def with_features(chunk: Chunk, events: EventFormat, model: ClickModel) -> Batch
     batch, p = model.schema.batch(chunk, labelled=False, time=bare.time), chunk.find([LOGGED_P])
     served = np.full(chunk.rows, np.nan) if p is None else logit(read_numbers(p))
     batch.notes = bare.notes | {"content": _features_digest(batch, model.schema), SERVED: served}
-    if model.history:
-        batch.history = _logged_readings(chunk, 1 + model.history.width)
+    if model.history and (cells := chunk.find([READINGS])) is not None and is_list(cells.array):
+        batch.history = _logged_readings(cells, 1 + model.history.width)
     return batch
 
 
@@ -37,12 +37,10 @@ def _features_digest(batch: Batch, schema: Schema) -> np.ndarray:
     return np.asarray(batch.keys[: len(batch.keys) - clock].sum(axis=0) + numbers.sum(axis=0))
 
 
-def _logged_readings(chunk: Chunk, width: int) -> np.ndarray:
+def _logged_readings(cells: Cells, width: int) -> np.ndarray:
     """NaN for an impression that came without them, or with another model's."""
-    cells = chunk.find([READINGS])
-    readings = np.full((chunk.rows, width), np.nan, np.float32)
-    if cells is not None and is_list(cells.array):
-        lengths = np.where(nulls(cells.array), 0, fixed_width(cells.array.value_lengths(), np.int64))
-        values = read_numbers(Cells(READINGS, cells.array.flatten(), lambda _: chunk.locate(0)))
-        readings[lengths == width] = np.nan_to_num(values[np.repeat(lengths == width, lengths)]).reshape(-1, width)
+    readings = np.full((len(cells), width), np.nan, np.float32)
+    lengths = np.where(nulls(cells.array), 0, fixed_width(cells.array.value_lengths(), np.int64))
+    values = read_numbers(Cells(READINGS, cells.array.flatten(), lambda _: cells.locate(0)))
+    readings[lengths == width] = np.nan_to_num(values[np.repeat(lengths == width, lengths)]).reshape(-1, width)
     return np.ascontiguousarray(readings.T)

@@ -60,6 +60,9 @@ class Inlet(msgspec.Struct):
         self.buffered = rest
         if not due:
             return None
+        width = max(len(batch.history) for batch in due)
+        for batch in (batch for batch in due if len(batch.history) < width):  # it came without logged readings
+            batch.history = np.full((width, len(batch)), np.nan, np.float32)
         events = Batch.concatenate(due)
         return events.take(np.lexsort((events.notes["key"], events.time)))
 

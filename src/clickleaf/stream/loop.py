@@ -6,7 +6,7 @@ import numpy as np
 
 from clickleaf import progress
 from clickleaf.arrays import F64
-from clickleaf.data.batch import Batch
+from clickleaf.data.batch import Batch, in_pieces
 from clickleaf.data.times import spell
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
@@ -73,6 +73,11 @@ class Loop(Joining, kw_only=True):
 
     def read(self, events: Batch) -> Batch:
         """What a server logged with an impression stands. The rest is filled in from the model as it is now."""
+        if not self.model.treatments:
+            return self._read(events)
+        return Batch.concatenate(list(in_pieces(self._read, events, self.model.config.threads)))
+
+    def _read(self, events: Batch) -> Batch:
         batch = self.model.read(events)
         if events.history.shape == batch.history.shape and events.history.size:
             batch.history = np.where(np.isnan(events.history[0]), batch.history, events.history)

@@ -11,7 +11,7 @@ from clickleaf.arrays import F64, I32, Array
 from clickleaf.errors import InputError
 from clickleaf.trees import importers
 from clickleaf.trees.kernels import predict_one, route
-from clickleaf.trees.layout import Layout, lay_out
+from clickleaf.trees.layout import Layout, for_float32, lay_out
 from clickleaf.trees.tree import Trees
 
 _ROWS_PER_TASK = 4096
@@ -40,6 +40,10 @@ class Forest(msgspec.Struct, dict=True):
     def _layout(self) -> Layout:
         return lay_out(self.trees)
 
+    @cached_property
+    def _layout32(self) -> Layout:
+        return for_float32(self._layout)
+
     def predict(self, X: Any, raw_score: bool = False, threads: int = 1) -> F64:
         """As LightGBM's `predict`, for an array of shape (rows, features)."""
         trees = self.trees
@@ -60,7 +64,7 @@ class Forest(msgspec.Struct, dict=True):
             raise InputError(f"The forest takes {self.trees.features} features, and the data has {features}.")
         scores = np.full(rows, self.trees.bias)
         leaves = np.empty((min(leaf_trees, len(self)), rows), np.int32)
-        layout = self._layout
+        layout = self._layout32 if x.dtype == np.float32 else self._layout
         if threads == 1 or rows <= _ROWS_PER_TASK:
             route(x, 0, rows, layout, scores, leaves)
         else:

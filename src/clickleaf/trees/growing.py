@@ -1,5 +1,6 @@
 """Growing trees with LightGBM. Nothing else imports it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from clickleaf.cluster.gang import Seat
 
 MOST_TREES = 2000
+_BINS, _COARSE_BINS = 127, 31
 _MOST_LEAST_ROWS, _MOST_L2 = 60, 20
 _WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
 
@@ -50,14 +52,18 @@ def load_lightgbm() -> Any:
 class Grower:
     """Bins the rows once, for any number of forests."""
 
-    def __init__(self, rows: Rows, seed: int, threads: int, network: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, rows: Rows, seed: int, threads: int, coarse: Sequence[bool] = (), network: dict[str, Any] | None = None
+    ) -> None:
+        """Features that are `coarse` get fewer thresholds, which makes growing and scoring quicker."""
         self.lightgbm = load_lightgbm()
         self.features, self.rows = rows.frame.shape
         self.settings = {
             "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
             "min_data_in_leaf": int(np.clip(self.rows // 100, 2, _MOST_LEAST_ROWS)),
             "lambda_l2": float(np.clip(self.rows / 200, 3, _MOST_L2) * rows.trials.mean()),
-            "max_bin": 127,
+            "max_bin": _BINS,
+            "max_bin_by_feature": [_COARSE_BINS if flag else _BINS for flag in coarse] or None,
             "min_data_in_bin": 1 if self.rows < 1000 else 3,
             "bin_construct_sample_cnt": 30_000,
             "feature_pre_filter": False,
@@ -116,7 +122,7 @@ class Grower:
         return self.lightgbm.early_stopping(round(3 / style.rate), verbose=False, min_delta=1e-6)
 
 
-def grow_as_one_of(style: Style, count: int, seed: int, rows: Rows, seat: "Seat") -> Trees:
+def grow_as_one_of(style: Style, count: int, seed: int, coarse: list[bool], rows: Rows, seat: "Seat") -> Trees:
     """One copy's part in LightGBM's data-parallel training. Every copy ends with the same trees."""
     network = {
         "tree_learner": "data",
@@ -127,4 +133,4 @@ def grow_as_one_of(style: Style, count: int, seed: int, rows: Rows, seat: "Seat"
         "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
         "lambda_l2": _MOST_L2,
     }
-    return Grower(rows, seed, seat.threads, network).grow(style, count).trees
+    return Grower(rows, seed, seat.threads, coarse, network).grow(style, count).trees

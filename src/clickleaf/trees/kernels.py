@@ -16,7 +16,7 @@ _GROUP = 4  # trees whose values are added in one pass over the rows
 
 
 @kernel()
-def _fill_numeric_lanes(x: Array, first: int, rows: int, layout: Layout, lanes: U8, values: F64, bins: I64) -> None:
+def _fill_numeric_lanes(x: Array, first: int, rows: int, layout: Layout, lanes: U8, values: Array, bins: I32) -> None:
     for lane in range(len(layout.numeric)):
         feature, zero_is_missing, start, stop = layout.numeric[lane]
         column, out = x[feature, first : first + rows], lanes[lane]
@@ -121,13 +121,13 @@ def _sweep_group(layout: Layout, lanes: U8, tree: int, reached: U8, first: int, 
 def _route(
     x: Array, start: int, stop: int, layout: Layout, scores: F64, leaves: I32, scratch: tuple[Array, ...]
 ) -> None:
-    lanes, values, bins, swept, walkers, walked = scratch
+    lanes, values, bins, starts, swept, walkers, walked = scratch
     first_split = layout.first_split
     count = len(first_split) - 1
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         _fill_numeric_lanes(x, first, rows, layout, lanes, values, bins)
-        _fill_categorical_lanes(x, first, rows, layout, lanes, bins)
+        _fill_categorical_lanes(x, first, rows, layout, lanes, starts)
         block_scores = scores[first : first + rows]
         largest_swept = min(_SWEPT_SPLITS, 12 * rows)  # a sweep costs the same for one row as for a block
         tree = 0
@@ -156,7 +156,8 @@ def route(x: Array, start: int, stop: int, layout: Layout, scores: F64, leaves: 
     """
     scratch = (
         np.empty((layout.lanes, BLOCK), np.uint8),
-        np.empty(BLOCK, np.float64),
+        np.empty(BLOCK, layout.thresholds.dtype),
+        np.empty(BLOCK, np.int32),
         np.empty(BLOCK, np.int64),
         np.empty((_GROUP, BLOCK), np.uint8),
         np.empty((BLOCK + 1, 3), np.int32),

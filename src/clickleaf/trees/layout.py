@@ -23,7 +23,7 @@ LANE, LEFT, RIGHT = range(3)
 class Layout(NamedTuple):
     numeric: I64
     """A row for each numeric lane: its feature, whether zero is missing, and its span of `thresholds`."""
-    thresholds: F64
+    thresholds: Array
     categorical: I64
     """A row for each categorical feature: it, its first lane, lanes, categories, and start in `set_bits`."""
     set_bits: U8
@@ -61,6 +61,14 @@ def lay_out(trees: Trees) -> Layout:
         trees.value[leaf_order],
         trees.leaf_id[leaf_order],
     )
+
+
+def for_float32(layout: Layout) -> Layout:
+    """A float32 is above a threshold just if it is above the largest float32 that is not."""
+    with np.errstate(over="ignore"):
+        nearest = layout.thresholds.astype(np.float32)
+        below = np.nextafter(nearest, np.float32(-np.inf))
+    return layout._replace(thresholds=np.where(nearest > layout.thresholds, below, nearest))
 
 
 def _groups(codes: Array, members: Array) -> list[Array]:
