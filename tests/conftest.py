@@ -6,6 +6,7 @@ import hypothesis
 import numpy as np
 import pandas as pd
 import pytest
+from services import broker_setting, kafka, redis_server  # noqa: F401
 
 import clickleaf
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import traffic
 from conftest import make_log, timed
-from test_stream import wait_for
+from services import wait_for
 
 import clickleaf
 from clickleaf import InputError

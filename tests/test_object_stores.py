@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from pyarrow import fs
 from pyarrow import parquet as pq
-from test_brokers import free_port
-from test_stream import wait_for
+from services import free_port, wait_for
 
 import clickleaf
 from clickleaf.stream.publishing import Shelf

@@ -1,10 +1,13 @@
 """A real server in its own process, and a real browser."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
@@ -12,8 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import make_log, timed
-from test_brokers import free_port
-from test_stream import wait_for
+from services import free_port, wait_for
 
 import clickleaf
 from clickleaf.evaluation.off_policy import policy_value
@@ -236,6 +238,32 @@ def test_only_what_was_shown_is_learned_even_across_a_kill(log, tmp_path):
     events = tmp_path / "state/events"
     report = clickleaf.join(events / "impressions", events / "clicks", "2s", tmp_path / "joined.jsonl", complete=True)
     assert (report.impressions, report.positives) == (24, 10)
+
+
+def test_overload_gets_503_and_passes(server):
+    spelled = [{"AD": "ad1", "SITE": "102", "PRICE": "1.5", "VISITS": "2"}] * 10_000  # the slowest rows to read
+    body, as_json = json.dumps({"rows": spelled}), {"content-type": "application/json"}
+    with ThreadPoolExecutor(60) as callers:
+        replies = list(callers.map(lambda _: server.post("/v1/predict", content=body, headers=as_json), range(60)))
+    assert {reply.status_code for reply in replies} == {200, 503}
+    wait_for(lambda: rank(server).is_success, 5)
+
+
+@pytest.mark.parametrize("broker", ["kafka", "redis"])
+def test_a_fleet_writes_to_a_broker_and_one_stream_learns(broker, model, request, tmp_path):
+    model.save(tmp_path / "model")
+    if broker == "kafka":
+        home = request.getfixturevalue("kafka")[1]
+    else:
+        home = f"redis://:s3cret@127.0.0.1:{request.getfixturevalue('redis_server').port}"
+    shown, clicked = (f"{home}/{name}-{uuid.uuid4().hex[:8]}" for name in ("shown", "clicked"))
+    with running("serve", tmp_path / "model", "--impressions", shown, "--clicks", clicked) as client:
+        for n in range(10):
+            best = rank(client, request_id=n, top=2, shown=True).json()["items"][0]["item_id"]
+            assert client.post("/v1/click", json={"request_id": n, "item_id": best}).status_code == 202
+    stream = clickleaf.Stream(tmp_path / "model", shown, clicked, tmp_path / "state", key=("request_id", "item_id"))
+    status = stream.run(until_end=True, complete=True)
+    assert (status["impressions"], status["positives"], status["dead_letters"]) == (20, 10, 0)
 
 
 def test_the_cascade_and_its_filter(model, tmp_path):

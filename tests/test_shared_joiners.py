@@ -8,8 +8,7 @@ import uuid
 import numpy as np
 import pytest
 import traffic
-from test_brokers import kafka, setting  # noqa: F401
-from test_stream import wait_for
+from services import wait_for
 
 import clickleaf
 from clickleaf import InputError, Stream
@@ -38,7 +37,7 @@ def joined_rows(topic):
     return [row for row in rows if "heartbeat" not in row]
 
 
-def test_joiners_come_and_go_and_each_row_is_learned_once(kafka, setting, tmp_path):  # noqa: F811
+def test_joiners_come_and_go_and_each_row_is_learned_once(kafka, broker_setting, tmp_path):
     producer, address = kafka
     (shown, clicked, joined), frame = topics(address), traffic.simulate(9000, days=0.2, click_rate=0.1)[3000:]
     events = traffic.events_of(frame)
@@ -60,7 +59,7 @@ def test_joiners_come_and_go_and_each_row_is_learned_once(kafka, setting, tmp_pa
             wait_for(lambda: len(joined_rows(joined)) > 3400, 120)
             # Another group starts from the beginning, and so sends every row again.
             TopicJoiner(f"{shown}?group.id={uuid.uuid4().hex}", clicked, "10m", joined).run(until_end=True)
-            early = Stream(setting[0], joined, None, tmp_path / "state").run(until_end=True)
+            early = Stream(broker_setting[0], joined, None, tmp_path / "state").run(until_end=True)
             second.terminate()
             assert second.wait(30) == 0
         finally:
@@ -69,7 +68,7 @@ def test_joiners_come_and_go_and_each_row_is_learned_once(kafka, setting, tmp_pa
     send_third(2)
     subprocess.run([*command, "--until-end", "--complete"], check=True, timeout=120)
     status, wanted = (
-        Stream(setting[0], joined, None, tmp_path / "state").run(until_end=True),
+        Stream(broker_setting[0], joined, None, tmp_path / "state").run(until_end=True),
         frame["click_delay"] <= 600,
     )
     rows = joined_rows(joined)
@@ -81,8 +80,8 @@ def test_joiners_come_and_go_and_each_row_is_learned_once(kafka, setting, tmp_pa
     assert status["calibration"] == pytest.approx(1, abs=0.1)
 
 
-def test_topics_that_are_partitioned_differently(kafka, setting):  # noqa: F811
-    (producer, address), events = kafka, setting[1]
+def test_topics_that_are_partitioned_differently(kafka, broker_setting):
+    (producer, address), events = kafka, broker_setting[1]
     shown, clicked, joined = topics(address)
     send(producer, shown, events["shown"])
     send(producer, clicked, events["clicked"], partition=0)
@@ -90,9 +89,9 @@ def test_topics_that_are_partitioned_differently(kafka, setting):  # noqa: F811
         TopicJoiner(shown, clicked, "10m", joined).run(until_end=True)
 
 
-def test_the_trainer_also_takes_a_joined_file(setting, tmp_path):  # noqa: F811
+def test_the_trainer_also_takes_a_joined_file(broker_setting, tmp_path):
     sources = traffic.write_events(tmp_path, traffic.simulate(9000, days=0.2, click_rate=0.1)[3000:])
     report = clickleaf.join(*sources, "10m", tmp_path / "joined.parquet")
-    status = Stream(setting[0], tmp_path / "joined.parquet", None, tmp_path / "state").run(until_end=True)
+    status = Stream(broker_setting[0], tmp_path / "joined.parquet", None, tmp_path / "state").run(until_end=True)
     assert (status["impressions"], status["positives"]) == (report.impressions, report.positives)
     assert np.isclose(status["click_coverage"], report.click_coverage)

@@ -4,13 +4,13 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import pandas as pd
 import pytest
 import traffic
-from traffic import DAY, HOUR, START
+from services import wait_for
+from traffic import DAY, HOUR, START, write_lines
 
 import clickleaf
 from clickleaf import InputError, Stream
@@ -98,13 +98,6 @@ def test_late_clicks_are_corrected(tmp_path):
     assert status["calibration"] == pytest.approx(1, abs=0.02)
 
 
-def write_lines(folder, frame):
-    folder.mkdir(exist_ok=True)
-    for name, events in zip(("impressions", "clicks"), traffic.events_of(frame), strict=True):
-        (folder / f"{name}.jsonl").write_bytes(b"\n".join(traffic.messages(events)) + b"\n")
-    return folder / "impressions.jsonl", folder / "clicks.jsonl"
-
-
 def test_disorder_and_the_size_of_polls_change_nothing(world, tmp_path, monkeypatch):
     frame = world[1][:6000]
     expected = Stream(world[0], *write_lines(tmp_path / "a", frame), tmp_path / "a/state").run(True)
@@ -180,13 +173,6 @@ def test_crashes_and_a_full_disk_end_as_an_undisturbed_run(world, tmp_path, monk
             failures += 1
     assert failures > 2
     assert status == expected
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_signals_and_a_second_process(world, tmp_path):

@@ -42,3 +42,10 @@ def broken(frame, fault, start, length=6 * HOUR):
         return frame.assign(ad=frame["ad"].mask(during))
     lost = {"cut": True, "halved": chance < 0.5, "tablet": frame["device"] == "tablet"}[fault]
     return frame.assign(click=frame["click"].mask(during & lost, 0))
+
+
+def write_lines(folder, frame):
+    folder.mkdir(exist_ok=True)
+    for name, events in zip(("impressions", "clicks"), events_of(frame), strict=True):
+        (folder / f"{name}.jsonl").write_bytes(b"\n".join(messages(events)) + b"\n")
+    return folder / "impressions.jsonl", folder / "clicks.jsonl"

@@ -60,7 +60,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     crosses: tuple[Annotated[Names, Meta(min_length=2, max_length=3)], ...] = ()
     auto_crosses: Annotated[int, Meta(ge=0, le=200)] | None = None
-    half_lives: Annotated[Names, Meta(min_length=1, max_length=8)] = ("20m", "3h", "1d", "7d")
+    half_lives: Annotated[Names, Meta(min_length=1, max_length=8)] = ("30m", "2h", "8h", "2d")
     historical: Names = ()
     contextual: Names = ()
     pagerank: tuple[Graph, ...] = ()

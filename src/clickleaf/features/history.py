@@ -155,28 +155,34 @@ def _count(words: U64, slots: F64, half_lives: F64, queue: Outcomes, row: int, t
 
 
 @kernel()
-def _read(words: U64, slots: F64, half_lives: F64, background: float, keys: U64, now: float, out: F32) -> None:
+def _read(words: U64, slots: F64, half_lives: F64, background: float, key: np.uint64, now: float, out: F32) -> None:
     """Each rate is shrunk toward the next slower one, and given as odds over the background's."""
-    for key in keys:
-        fetch(words, key)
-    at, scale = 1, (1 - background) / background
-    for key in keys:
-        slot = find(words, key)
-        elapsed, lift = max(now - slots[slot, -1], 0.0), 1.0
-        for pair in range(len(half_lives) + 1):
-            trials = slots[slot, 2 + 2 * pair]
-            fade = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
-            lift *= smoothed_lift(fade * slots[slot, 1 + 2 * pair], fade * trials, lift / (lift + scale), _STRENGTH)
-            out[at] = lift
-            if pair:  # the all-time count only ever grows, which trees cannot extrapolate
-                out[at + 1] = 1 + fade * trials
-            at += 2 if pair else 1
+    slot, at, scale = find(words, key), 0, (1 - background) / background
+    elapsed, lift = max(now - slots[slot, -1], 0.0), 1.0
+    for pair in range(len(half_lives) + 1):
+        trials = slots[slot, 2 + 2 * pair]
+        fade = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
+        lift *= smoothed_lift(fade * slots[slot, 1 + 2 * pair], fade * trials, lift / (lift + scale), _STRENGTH)
+        out[at] = lift
+        if pair:  # the all-time count only ever grows, which trees cannot extrapolate
+            out[at + 1] = 1 + fade * trials
+        at += 2 if pair else 1
 
 
 @kernel()
 def _read_rows(words: U64, slots: F64, half_lives: F64, background: float, keys: U64, now: float, out: F32) -> None:
+    """A key that the last row had too, as all of a request's candidates have its context's, is read once."""
+    width = 2 * len(half_lives) + 1
     for row in range(len(keys)):
-        _read(words, slots, half_lives, background, keys[row], now, out[row])
+        for key in keys[min(row + 1, len(keys) - 1)]:
+            fetch(words, key)
+        for column, key in enumerate(keys[row]):
+            at = 1 + column * width
+            if row and key == keys[row - 1, column]:
+                for reading in range(at, at + width):
+                    out[row, reading] = out[row - 1, reading]
+            else:
+                _read(words, slots, half_lives, background, key, now, out[row, at:])
 
 
 @kernel()
@@ -203,5 +209,5 @@ def _advance(
             added += _count(words, slots, half_lives, queue, cursor[0], queue.time[cursor[0]] + delay)
             cursor[0] += 1
         if row < len(out):
-            _read(words, slots, half_lives, background, queue.keys[first_read + row], now, out[row])
+            _read_rows(words, slots, half_lives, background, queue.keys[first_read + row :][:1], now, out[row:])
     return len(out) + 1, added

@@ -26,7 +26,7 @@ PAPER_RATES: dict[Schedule, float] = {
     "global": 0.01,
     "constant": 0.0005,
 }
-_PRIOR_PRECISION = 10.0
+_PRIOR_PRECISION, _FORGETTING = 10.0, 3.0
 _PER_COORDINATE, _PER_WEIGHT_SQRT, _PER_WEIGHT, _GLOBAL, _CONSTANT = range(5)
 
 
@@ -34,6 +34,8 @@ class Logistic(Learner, tag="logistic"):
     table: F32
     """Each input's weight, and its sum of squared gradients or its count, as the schedule needs."""
     schedule: Schedule
+    forgetting: float = 0.0
+    """A tracker's L2 penalty on a weight, each time it is used: what it follows, such as a storm, also passes."""
     rows: int = 0
 
     most_passes: ClassVar[int] = 10
@@ -41,12 +43,12 @@ class Logistic(Learner, tag="logistic"):
     @classmethod
     def create(cls, blueprint: Blueprint) -> Self:
         schedule = blueprint.config.schedule or ("constant" if blueprint.tracking else "per-coordinate")
-        return cls(blueprint.rates(PAPER_RATES[schedule]), blueprint.weights(2), schedule)
+        forgetting = _FORGETTING * _click_variance(blueprint.sample) if blueprint.tracking else 0.0
+        return cls(blueprint.rates(PAPER_RATES[schedule]), blueprint.weights(2), schedule, forgetting)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
-        _learn(
-            self.table, self.rates, get_args(Schedule).index(self.schedule), self.rows - start, examples, start, stop
-        )
+        schedule = get_args(Schedule).index(self.schedule)
+        _learn(self.table, self.rates, schedule, self.forgetting, self.rows - start, examples, start, stop)
         self.rows += stop - start
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
@@ -64,20 +66,35 @@ class Logistic(Learner, tag="logistic"):
         check_table(self.table, 2)
 
 
+def _click_variance(sample: Examples) -> float:
+    clicks = sample.clicks.sum() + 0.5
+    rate = clicks / (clicks + ((sample.trials - sample.clicks) / sample.kept_negatives).sum() + 0.5)
+    return float(rate * (1 - rate))
+
+
 @kernel(allocates=True)
-def _learn(table: F32, rates: F32, schedule: int, rows_before: int, examples: Examples, start: int, stop: int) -> None:
+def _learn(
+    table: F32,
+    rates: F32,
+    schedule: int,
+    forgetting: float,
+    rows_before: int,
+    examples: Examples,
+    start: int,
+    stop: int,
+) -> None:
     scratch = step_scratch(examples, start, stop)
     for row in range(start, stop):
         slope = gradient(examples, row, linear_logit(table, examples, row))
         if schedule == _PER_COORDINATE:
             adagrad_step(table, rates, examples, row, slope, scratch)
         else:
-            _scheduled_step(table, rates, schedule, rows_before + row + 1, examples, row, slope)
+            _scheduled_step(table, rates, schedule, forgetting, rows_before + row + 1, examples, row, slope)
 
 
 @kernel()
 def _scheduled_step(
-    table: F32, rates: F32, schedule: int, t: int, examples: Examples, row: int, slope: np.float32
+    table: F32, rates: F32, schedule: int, forgetting: float, t: int, examples: Examples, row: int, slope: np.float32
 ) -> None:
     # These schedules ignore a gradient's size, so a heavy row gets no more than a Newton step.
     heavy = max(examples.trials[row] - 1, 0) * (examples.offsets[row + 1] - examples.offsets[row]) / 4
@@ -91,4 +108,5 @@ def _scheduled_step(
         elif schedule == _GLOBAL:
             rate /= np.float32(np.sqrt(t))
         rate = max(rate, LOWEST_RATE)
-        table[at, 0] -= rate / (1 + rate * heavy) * slope * examples.values[entry]
+        penalty = forgetting * examples.trials[row] * table[at, 0]
+        table[at, 0] -= rate / (1 + rate * heavy) * (slope * examples.values[entry] + penalty)

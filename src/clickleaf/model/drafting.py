@@ -13,6 +13,7 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
 from clickleaf.features.design import Design
+from clickleaf.features.offsets import volatility
 from clickleaf.features.rates import Cross
 from clickleaf.features.variables import Variable, coarse
 from clickleaf.learners import learner_named
@@ -59,8 +60,7 @@ class Drafting:
         self._recipe, self._head = recipe_for(self.schema.config), Head(self.bias)
         self._ensemble = Ensemble(self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site)
 
-    def audition(self, jitter: float = np.inf) -> F64:
-        """Returns the held-out rows' logits."""
+    def audition(self, jitter: float = np.inf) -> None:
         config, recipe, framing = self.schema.config, self._recipe, self.framing
         self._last = LastLayer(self.schema, self.learner_crosses, self.bits, framing.fresh, jitter)
         train_rows, held_rows = split(self.sample, framing.folds)
@@ -79,7 +79,10 @@ class Drafting:
         else:
             logits = self._head.logits(*held) + members
         self._held_logits = logits - (held.batch.offset - held_rows.offset)
-        return self._held_logits
+
+    def swing(self) -> float:
+        """How far the log's hours stray from the trial head."""
+        return volatility(self.sample, np.concatenate(self.framing.part(self.sample).map(self._head.logits, 1)))
 
     @cached_property
     def _whole(self) -> Part:

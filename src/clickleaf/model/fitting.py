@@ -126,7 +126,9 @@ class Fitting:
         draftings = [self._drafting(fresh) for fresh in ([False, True] if model.history else [False])]
         heads: _Heads | None = self.checkpoints.recall("heads", _Heads)
         if not heads:
-            self._audition(draftings, held)
+            draftings[0].audition()
+            for fresh in draftings[1:]:
+                fresh.audition(jitter=max(draftings[0].swing() / 2, _LEAST_JITTER))
         if model.treatments:
             self._count(model.treatments, held_out=True)
         if not heads:
@@ -161,12 +163,6 @@ class Fitting:
             sample_is_whole=self.thinning.keeps_all,
             beyond_sample=self.tree_thinning,
         )
-
-    def _audition(self, draftings: list[Drafting], held: Batch) -> None:
-        steady_logits = draftings[0].audition()
-        for fresh in draftings[1:]:
-            swing = volatility(held, steady_logits) if held.clicks.any() else 0.0
-            fresh.audition(jitter=max(swing / 3, _LEAST_JITTER))
 
     def _learn(self, framing: Framing, draft: Draft, heads: _Heads) -> None:
         if not (last := draft.head.last) or not draft.passes:

@@ -30,7 +30,8 @@ from clickleaf.model.tuning import (
 )
 
 _CALIBRATION_ROWS, _RARITY_ROWS = 50_000, 4000
-_RARE = 0.005
+_RARE = 0.01
+_TRACKER_TRIALS, _MOST_SCALE = 5, 5000.0
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,8 @@ class LastLayer:
             return attempt(1.0)
         with progress.task("Choosing the learning rate"):
             if self.tracking:
-                most = _steps_within(self.jitter, blueprint, frequencies)
-                scales = [RATE_STEP**step for step in range(max(most - 4, -1), most + 1)]
+                most = _scale_within(self.jitter, blueprint, frequencies)
+                scales = [most / RATE_STEP**step for step in range(_TRACKER_TRIALS)]
                 return min(parallel.in_order(attempt, scales, config.threads), key=lambda trial: trial.loss)
             if _has_base(head):  # too high a rate would overfit the log's last hours
                 return search_rate(attempt, -1, 5, doubt=2.5, threads=config.threads)
@@ -111,17 +112,17 @@ def _has_base(head: Head) -> bool:
     return head.forest is not None and head.forest_weight != 0
 
 
-def _steps_within(jitter: float, blueprint: Blueprint, frequencies: F64) -> int:
-    """The most steps up in rate. If a click moves the level by g, chance alone spreads it by sqrt(g / 2)."""
+def _scale_within(jitter: float, blueprint: Blueprint, frequencies: F64) -> float:
+    """The largest factor on the rate. If a click moves the level by g, chance alone spreads it by sqrt(g / 2)."""
     if blueprint.config.learner != "logistic" or blueprint.config.schedule not in (None, "constant"):
-        return 5
+        return RATE_STEP**_TRACKER_TRIALS
     per_click = float(blueprint.rates(PAPER_RATES["constant"]) @ frequencies)
-    return int(np.clip(np.log(2 * jitter**2 / per_click) // np.log(RATE_STEP), 0, 8))
+    return min(2 * jitter**2 / per_click, _MOST_SCALE)
 
 
 def _rarity(frequencies: F64) -> F32:
-    """For each field, a factor up to 1 on a tracker's rate, which at best goes as 1 / sqrt(an input's frequency).
+    """For each field, a factor up to 1 on a tracker's rate, which goes as 1 over an input's frequency.
 
     At one rate for all, the inputs that most rows share would make the overall level jump with every click.
     """
-    return np.sqrt(_RARE / np.maximum(frequencies, _RARE)).astype(np.float32)
+    return np.asarray(_RARE / np.maximum(frequencies, _RARE), np.float32)

@@ -137,8 +137,6 @@ class Service:
             own_page = path == "/demo/clicks" and headers.get("origin") == f"http://{headers.get('host')}"
             if "origin" in headers and not own_page:
                 raise RefusalError(403, "A web page may not post here.")
-            if time.monotonic() - self._turned_at > _LONGEST_QUEUE_SECONDS:
-                raise RefusalError(503, "The server is overloaded.", retry_after="1")
 
     def _posting(self, kind: type, answer: Callable[[Any], Awaitable[Any]]) -> Handler:
         decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind)
@@ -146,8 +144,13 @@ class Service:
         async def post(request: Request) -> Response:
             if not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise RefusalError(415, "Send `Content-Type: application/json`.")
+            worked = time.thread_time()
             try:
-                message = decoder.decode(await _body(request))
+                body = await _body(request)
+                # It has waited for the event loop to turn, or for other requests while its body came in.
+                if max(time.monotonic() - self._turned_at, time.thread_time() - worked) > _LONGEST_QUEUE_SECONDS:
+                    raise RefusalError(503, "The server is overloaded.", retry_after="1")
+                message = decoder.decode(body)
             except RecursionError:
                 raise RefusalError(422, "The body is nested too deeply.") from None
             except (msgspec.DecodeError, UnicodeError, ClientDisconnect) as error:

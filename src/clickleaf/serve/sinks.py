@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from clickleaf.errors import needs_extra
+from clickleaf.errors import InputError, needs_extra
 from clickleaf.stream.events import REQUEST
 
 FILE_SECONDS = 3600
@@ -23,14 +23,11 @@ class Sink(Protocol):
 
 
 def open_sink(address: str) -> Sink:
-    scheme = address.partition("://")[0]
-    return (
-        _KafkaSink(address)
-        if scheme == "kafka"
-        else _RedisSink(address)
-        if scheme in ("redis", "rediss")
-        else _FileSink(address)
-    )
+    kinds = {"kafka": _KafkaSink, "redis": _RedisSink, "rediss": _RedisSink}
+    if "://" in address and address.partition("://")[0] not in kinds:
+        raise InputError(f"Cannot write events to {address}. Name a folder, or a kafka:// or redis:// address.")
+    sink: Sink = kinds.get(address.partition("://")[0], _FileSink)(address)  # type: ignore[assignment]
+    return sink
 
 
 class _FileSink:

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 
 from clickleaf.errors import InputError
-from clickleaf.files import replacing
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.loading import load_versioned
@@ -38,19 +37,17 @@ class Supervisor:
         self._seen: object = None
         self._needed: set[str] | None = None
         self._due = dict.fromkeys(("history", "heartbeat", "restart"), 0.0)
-        self._latency = np.zeros(2)
+        self._latency, self._posted = np.zeros(2), b""
         self.board = Board("", time.time())
         if settings.shadow:
             file.write(folder / "shadow", _servable(settings.shadow)[0].snapshot(), pack=False)
-        self._take(
-            self._state.model if self._state and self._state.model.exists() else Path(settings.model), first=True
-        )
+        self._take(self._state.model if self._state and self._state.model.exists() else settings.model, first=True)
         self._look_for_model()
         if settings.pin and self.board.version != settings.pin:
             raise InputError(f"Cannot pin version {settings.pin}: the model is version {self.board.version}.")
         self._post()
 
-    def _take(self, path: Path, first: bool = False) -> None:
+    def _take(self, path: Path | str, first: bool = False) -> None:
         model, version = _servable(path)
         if version == self.board.version or (self.settings.pin not in (None, version) and not first):
             return
@@ -66,11 +63,11 @@ class Supervisor:
         if self.settings.explore:
             model.spread(probe, steady=True)
         file.write(self.folder / version, model.snapshot(), pack=False)
-        with replacing(self.folder / "version") as draft:
-            draft.write_text(version)
-        (self.folder / (self.board.version or "none")).unlink(missing_ok=True)  # workers keep what they have mapped
-        self._needed = self._needed or needed
+        old, self._needed = self.board.version, self._needed or needed
         self.board.version, self.board.loaded_at = version, time.time()
+        self._post()
+        if old:
+            (self.folder / old).unlink()  # workers keep what they have mapped
         log.info("model loaded", extra={"fields": {"model": version}})
 
     def _look_for_model(self) -> None:
@@ -119,7 +116,7 @@ class Supervisor:
         if (not self._learner or self._learner.poll() is not None) and self._is_due("restart", _RESTART_SECONDS):
             self._learner = subprocess.Popen([sys.executable, "-m", "clickleaf.serve.learner", str(self.folder)])
         learned = self.board.stream.get("event_time")
-        for path in state.path.glob("events/*/*.jsonl") if isinstance(learned, float) else ():
+        for path in state.path.glob("events/*/*.jsonl"):
             if isinstance(learned, float) and (int(path.name.partition("-")[0]) + 3) * FILE_SECONDS < learned:
                 path.unlink()
 
@@ -140,9 +137,10 @@ class Supervisor:
         self.board.history = [*self.board.history[1 - _HISTORY_POINTS :], point]
 
     def _post(self) -> None:
-        draft = self.folder / "board.draft"
-        draft.write_bytes(msgspec.json.encode(self.board))
-        draft.replace(self.folder / "board")
+        if (board := msgspec.json.encode(self.board)) != self._posted:
+            (draft := self.folder / "board.draft").write_bytes(board)
+            draft.replace(self.folder / "board")
+            self._posted = board
 
     def stop(self) -> None:
         if self._learner:

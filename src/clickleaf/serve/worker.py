@@ -28,6 +28,12 @@ log = logging.getLogger("clickleaf")
 _TOWER_SECONDS = 600.0  # the first stage only shortlists, so it can be older than the model
 
 
+class _Version(msgspec.Struct):
+    """All that is needed of the board ten times a second."""
+
+    version: str
+
+
 class Worker:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -65,7 +71,9 @@ class Worker:
         while True:
             time.sleep(0.1)
             try:
-                if (version := (self.folder / "version").read_text()) != self.ranker.version:
+                if (
+                    version := msgspec.json.decode((self.folder / "board").read_bytes(), type=_Version).version
+                ) != self.ranker.version:
                     self.ranker = self._load(version, self.ranker)
             except (InputError, OSError) as error:  # a still newer version has replaced it
                 log.info("model not loaded", extra={"fields": {"error": str(error)}})

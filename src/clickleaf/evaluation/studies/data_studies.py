@@ -19,7 +19,7 @@ from clickleaf.model.replay import replay
 from clickleaf.model.sample import Part
 from clickleaf.stream.join_files import survey
 
-_DAYS = 7
+_DAYS, _ENOUGH_ROWS = 7, 40_000
 _UNIFORM_RATES, _NEGATIVE_RATES = (0.001, 0.01, 0.1, 0.5), (0.001, 0.01, 0.025, 0.1, 0.5)
 _ENOUGH_COVERAGE = 0.9
 
@@ -34,11 +34,13 @@ def freshness(lab: Lab) -> Finding:
         raise CannotRunError(f"It needs {_DAYS} whole days, and the log has {len(whole)}.")
     days = [lab.rows.take(day == number) for number in whole[-_DAYS:]]
     delay = lab.config.label_delay or "10m"
+    # A model of one small day is mostly luck, which would drown the effect of its age.
+    span = int(min(np.ceil(_ENOUGH_ROWS / np.median(sizes)), whole[-_DAYS] - whole[0] + 1))
+    taught = [lab.rows.take((day > last - span) & (day <= last)) for last in whole[-_DAYS:-1]]
     try:
-        models = [lab.fit(rows) for rows in days[:-1]]
-        live = lab.fit(days[0], label_delay=delay)
+        models, live = list(map(lab.fit, taught)), lab.fit(taught[0], label_delay=delay)
     except InputError as error:
-        raise CannotRunError(f"One day is too little to train on: {error}") from None
+        raise CannotRunError(f"The days are too small to train on: {error}") from None
     stale = [models[0].score(models[0].read(rows)) for rows in days[1:]]
     daily = [model.score(model.read(rows)) for model, rows in zip(models, days[1:], strict=True)]
     rows = [
@@ -53,7 +55,10 @@ def freshness(lab: Lab) -> Finding:
     advice = "Retrain daily." if weekly == "worse" else "Retraining weekly is enough."
     if learning == "better":
         advice = f"Keep the model fresh: train with --label-delay {delay}, and run clickleaf stream."
-    conclusion = f"Each model trains on one day, and the reference is always that of the day before. {advice}"
+    length = "one day" if span == 1 else f"{span} days"
+    conclusion = (
+        f"Each model trains on {length}, and the reference is always the one trained the night before. {advice}"
+    )
     recommended = {"label_delay": delay} if learning == "better" else {}
     return Finding(
         "freshness", "How fast does a model go stale?", rows, conclusion, [Plot("model", "change_%")], recommended

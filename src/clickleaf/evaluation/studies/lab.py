@@ -22,7 +22,7 @@ from clickleaf.model.click_model import ClickModel
 from clickleaf.model.fitting import Fitting
 from clickleaf.model.head import Head
 from clickleaf.model.last_layer import LastLayer
-from clickleaf.model.sample import Part, split
+from clickleaf.model.sample import Part, level_shift, split
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style
 
@@ -140,6 +140,7 @@ class Lab:
         examples = head.examples(*train)
         for number in range(1, trial.passes + 1):
             head.last.learner.learn_pass(examples, number)
+        head.bias += level_shift(head.last.learner.logits(examples), train.batch, len(self.train))  # as `train` does
         return head
 
     def logits(self, head: Head) -> F64:
