@@ -82,6 +82,7 @@ def both_predict(path: Path) -> tuple[float, float]:
 
 
 def shapes() -> None:
+    both_trained("1,000 rows")  # so that no figure includes compiling
     for shape in [shape for shape in SHAPES if shape in sys.argv] or SHAPES:
         ratio(f"{shape}, `train`", *both_trained(shape), ">= 1")
         ratio(f"{shape}, `predict`", *both_predict(files_of(shape)[0]), ">= 1")

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -66,6 +66,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # LightGBM's, which would crawl beside any busy process
+    if sys.argv[1:2] == ["train"]:  # LightGBM would import these if it found them, which takes most of a second
+        sys.modules |= dict.fromkeys(("sklearn", "pandas"), cast(Any, None))
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()
     gc.freeze()  # likewise at exit

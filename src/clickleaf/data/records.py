@@ -1,4 +1,4 @@
-"""A request's dicts as a batch, directly: for a few rows, building Arrow columns would be most of the time.
+"""A request's dicts as a batch, directly: building Arrow columns would be most of the time.
 
 MessagePack turns all the values into bytes in one call, and a kernel reads those.
 """

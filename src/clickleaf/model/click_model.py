@@ -193,8 +193,12 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 )
 
     def predict_records(self, records: list[Any]) -> F64 | None:
-        batch = plain_batch(self.schema, records) if len(records) <= PIECE_ROWS else None
-        return sigmoid(self.score(self.read(batch))) if batch else None
+        p = np.empty(len(records))
+        for span in parallel.spans(len(records), PIECE_ROWS):
+            if not (batch := plain_batch(self.schema, records[span])):
+                return None
+            p[span] = sigmoid(self.score(self.read(batch)))
+        return p if records else None
 
     def predict_log(self, log: Log) -> F64:
         return sigmoid(np.concatenate([np.empty(0), *log.stream(_logits, self)]))

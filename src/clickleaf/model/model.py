@@ -71,7 +71,7 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
             return self.predict_log(log)
 
     def predict_records(self, records: list[Any]) -> Array | None:
-        """A quicker way for a few plain dicts, or None where there is none."""
+        """A quicker way for plain dicts, or None where there is none."""
         return None
 
     def predict_log(self, log: Log) -> Array:

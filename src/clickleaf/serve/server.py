@@ -60,6 +60,7 @@ def serve(settings: Settings, alongside: Callable[[Path, threading.Event], None]
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
+                loop="asyncio",  # uvloop accepts one connection a turn, which hides a queue in the kernel
                 limit_concurrency=_MOST_CONNECTIONS,
                 timeout_worker_healthcheck=120,  # a first start compiles
             )

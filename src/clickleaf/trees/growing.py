@@ -65,7 +65,7 @@ class Grower:
             "max_bin": _BINS,
             "max_bin_by_feature": [_COARSE_BINS if flag else _BINS for flag in coarse] or None,
             "min_data_in_bin": 1 if self.rows < 1000 else 3,
-            "bin_construct_sample_cnt": 30_000,
+            "bin_construct_sample_cnt": int(np.clip(1_500_000 // self.features, 5000, 30_000)),
             "feature_pre_filter": False,
             "force_col_wise": True,
             "deterministic": True,

@@ -59,6 +59,20 @@ def _find_header(block: Block, expected: set[str], criteo: bool) -> tuple[Layout
     lines = block.data[: 1 << 20].splitlines(keepends=True)[:_HEADER_SEARCH_LINES]
     if b"\0" in lines[0]:
         raise InputError(f"{block.at(0)}: this is not UTF-8 text. Save it as UTF-8, or give its --format.")
+    # Most files plainly begin with their header, which is worth knowing where there are thousands.
+    (matches, _, lines_above), separator, names = _likeliest_header(lines[:1], expected)
+    if 2 * matches <= max(len(expected), len(names), 4):
+        (matches, _, lines_above), separator, names = _likeliest_header(lines, expected)
+    if criteo and not matches:
+        unlabelled = lines[0].count(b"\t") == len(CRITEO_NUMBERS + CRITEO_CATEGORIES) - 1
+        return Layout("\t", ["label"] * (not unlabelled) + CRITEO_NUMBERS + CRITEO_CATEGORIES, False), block
+    skipped = lines[: 1 - lines_above]
+    body = Block(block.source, 1 + len(skipped), block.data[sum(map(len, skipped)) :])
+    return Layout(separator, names), body
+
+
+def _likeliest_header(lines: list[bytes], expected: set[str]) -> tuple[tuple[int, int, int], str, list[str]]:
+    """Its rank (names matched, width, minus the lines above it), its separator and its names."""
     best: tuple[tuple[int, int, int], str, list[str]] = ((-1, 0, 0), ",", [])
     for separator in _SEPARATORS:
         rows = [split_line(line.decode(errors="ignore"), separator) for line in lines]
@@ -69,13 +83,7 @@ def _find_header(block: Block, expected: set[str], criteo: bool) -> tuple[Layout
             if not matches:  # then the header is the first line that is more than a title
                 rank = (0, usual_width * (len(row) == usual_width and 2 * rank[1] > usual_width), -number)
             best = max(best, (rank, separator, row), key=lambda candidate: candidate[0])
-    (matches, _, lines_above), separator, names = best
-    if criteo and not matches:
-        unlabelled = lines[0].count(b"\t") == len(CRITEO_NUMBERS + CRITEO_CATEGORIES) - 1
-        return Layout("\t", ["label"] * (not unlabelled) + CRITEO_NUMBERS + CRITEO_CATEGORIES, False), block
-    skipped = lines[: 1 - lines_above]
-    body = Block(block.source, 1 + len(skipped), block.data[sum(map(len, skipped)) :])
-    return Layout(separator, names), body
+    return best
 
 
 def split_line(line: str, separator: str) -> list[str]:
