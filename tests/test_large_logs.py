@@ -15,7 +15,7 @@ import clickleaf
 from clickleaf import InputError
 from clickleaf.data import partition
 from clickleaf.evaluation import scorecard, tally
-from clickleaf.model import checkpoints, streaming
+from clickleaf.model import checkpoints, streaming, training
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_training_resumes_to_the_same_model(options, long_log, tmp_path, monkeyp
 
 def test_another_commands_checkpoint_is_not_taken(long_log, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
-    monkeypatch.setattr(checkpoints.Checkpoints, "remove", lambda self: None)
+    monkeypatch.setattr(training, "remove_checkpoints", lambda folder: None)
     for seed in (1, 2):
         clickleaf.train(long_log, "click", recipe="trees", trees=3, seed=seed, checkpoint=tmp_path)
     assert len(list(tmp_path.iterdir())) == 4

@@ -26,10 +26,12 @@ def locate(address: str) -> tuple[Any, str]:
     url = _URL.fullmatch(address)
     try:
         system, path = fs.FileSystem.from_uri(
-            url["home"] + quote(url["path"]) + url["settings"] if url else Path(address).absolute()
+            url["home"] + quote(url["path"], "/@") + url["settings"] if url else Path(address).absolute()
         )
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot use {address}: {error}") from None
+        # Arrow's words may repeat a key that the URL holds.
+        cause = "Put its keys in the environment, or percent-encode them." if "@" in address else error
+        raise InputError(f"Cannot use {address}: {cause}") from None
     return system, path.rstrip("/")
 
 

@@ -10,7 +10,7 @@ import typer
 
 import clickleaf
 from clickleaf.cli import models, scoring, serving, streaming, studying, tools
-from clickleaf.errors import InputError, MissingExtraError
+from clickleaf.errors import InputError, MissingExtraError, without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
@@ -57,7 +57,7 @@ def run(arguments: list[str] | None = None) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return 2
     except (OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory. Lower --memory.'}", file=sys.stderr)
+        print(f"Error: {without_secrets(str(error)) or 'out of memory. Lower --memory.'}", file=sys.stderr)
         return 1
     return 0
 
@@ -66,8 +66,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # LightGBM's, which would crawl beside any busy process
-    if sys.argv[1:2] == ["train"]:  # LightGBM would import these if it found them, which takes most of a second
-        sys.modules |= dict.fromkeys(("sklearn", "pandas"), cast(Any, None))
+    if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
+        sys.modules["sklearn"] = cast(Any, None)
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()
     gc.freeze()  # likewise at exit

@@ -41,6 +41,7 @@ def train(
         check_output(out, log.files)
     from clickleaf.data.paths import name_of
     from clickleaf.model import training
+    from clickleaf.model.checkpoints import remove_checkpoints
     from clickleaf.model.description import describe_columns
 
     if dry_run or out is None:
@@ -49,8 +50,9 @@ def train(
     with log.on(cluster) as log:
         schema = training.prepare(log)
         print_columns(describe_columns(schema), sys.stderr if json else sys.stdout)
-        model = training.fit(log, schema, checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")
+        model = training.fit(log, schema, folder := checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")
     model.save(out)
+    remove_checkpoints(folder)
     if json:
         scores = {"held_out": model.held_out, "baseline": model.held_out_baseline}
         print_json(

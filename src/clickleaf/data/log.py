@@ -67,6 +67,7 @@ class Log:
         self.site = Site()
         self._begun: dict[str, Iterator[PendingChunk]] = {}
         self._pieces: list[tuple[Log, Handle]] = []
+        self._fingerprints: list[str] = []
         self._is_piece = False
         self._span: Span | None = None
         self._first_row: int | None = 0
@@ -86,21 +87,21 @@ class Log:
     @contextmanager
     def on(self, cluster: Cluster) -> Iterator["Log"]:
         """The log in pieces, for a cluster's workers to read. Without a cluster it is its own one piece."""
-        if cluster is not None and not all(map(paths.is_replayable, self.files)):
-            raise InputError("A cluster's workers cannot read a pipe. Name files that they can all reach.")
         with connect(cluster, self.config.threads) as site:
             yield self.over(site)
 
     def over(self, site: Site) -> "Log":
         if not site.remote:
             return self
+        if not all(map(paths.is_replayable, self.files)):
+            raise InputError("A cluster's workers cannot read a pipe. Name files that they can all reach.")
         from clickleaf.data.cutting import cut_file, cut_frame
 
-        piece, files = partial(self.but, _is_piece=True, frame=None), list(map(absolute, self.files))
+        piece, files = partial(self.but, _is_piece=True, frame=None, _fingerprints=[]), list(map(absolute, self.files))
         cuts = site.in_order(cut_file, ((file, self.config.format) for file in files))
         pieces = [(piece(files=[f], _span=span), None) for f, spans in zip(files, cuts, strict=True) for span in spans]
         pieces += [(piece(_first_row=row), frame) for frame, row in ([] if files else cut_frame(self.frame, site))]
-        return self.but(site=site, files=files, _pieces=pieces)
+        return self.but(site=site, _pieces=pieces)
 
     def keep(self, work: Callable[["Log"], Any]) -> list[Handle]:
         """`work` of each piece, left where it was done."""
@@ -121,8 +122,11 @@ class Log:
         return without_secrets(self.files[0]) if len(self.files) == 1 else "The data"
 
     def identities(self) -> list[LearnedFile]:
-        files = filter(paths.is_replayable, self.files)
-        return [LearnedFile(paths.name_of(f), paths.fingerprint(f), self.since, self.until) for f in files]
+        files = list(filter(paths.is_replayable, self.files))
+        if len(self._fingerprints) < len(files):
+            self._fingerprints += self.site.in_order(paths.fingerprint, ((absolute(file), file) for file in files))
+        found = zip(map(paths.name_of, files), self._fingerprints, strict=True)
+        return [LearnedFile(name, fingerprint, self.since, self.until) for name, fingerprint in found]
 
     def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
         """Readers load on demand: each costs start-up time."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, U8, Array, signed
-from clickleaf.data.chunk import Cells, as_text, bitmap, fixed_width, is_text, nulls, text_buffers
+from clickleaf.data.chunk import Cells, Chunk, as_text, bitmap, fixed_width, is_text, nulls, text_buffers
 from clickleaf.data.hashing import read_keyword, trim
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
@@ -184,3 +184,8 @@ def read_numbers(cells: Cells, out: F64 | None = None, advice: str = "Correct it
     if unreadable := try_numbers(cells, out):
         raise cells.fault(unreadable[0], f"is not a number. {advice}")
     return out
+
+
+def optional_numbers(chunk: Chunk, name: str) -> F64:
+    cells = chunk.find([name])
+    return np.full(chunk.rows, np.nan) if cells is None else read_numbers(cells)

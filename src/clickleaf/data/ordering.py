@@ -87,19 +87,24 @@ def sorted_by(key: Key, spool: Spool) -> Spool:
     """A stable sort by buckets, each of which fits in the budget. Rows are numbered in their new order."""
     site, count, first_serial = spool.site, spool.bucket_count(copies=3), spool.kept[0].first_serial
     step = 1 + spool.rows // (1000 * count)
-    keys = np.concatenate(list(spool.each(partial(_some_keys, key, step)))) if count > 1 else np.zeros(1)
-    buckets = spool.buckets(partial(_place, key, np.quantile(keys, np.arange(1, count) / count)), count)
+    keys = np.sort(np.concatenate(list(spool.each(partial(_some_keys, key, step))))) if count > 1 else np.zeros(0)
+    buckets = spool.buckets(partial(_place, key, keys[np.arange(1, count) * len(keys) // count]), count)
     room = room_for(site, spool.budget)
     lists = [site.submit(_sort, key, buckets.pop(0), room) for _ in range(len(buckets))]
     return Spool.collect(site, spool.budget, lists, first_serial)
 
 
-def _some_keys(key: Key, step: int, batches: Batches) -> F64:
-    return np.concatenate([key(batch)[batch.serial % step == 0] for batch in batches])
+def _distinct(key: Key, batch: Batch) -> Array:
+    """Complex numbers sort by their real part first, so a million rows of one time can still be cut apart."""
+    return key(batch) + 1j * batch.serial
 
 
-def _place(key: Key, edges: F64, batch: Batch) -> Array:
-    return np.searchsorted(edges, key(batch))
+def _some_keys(key: Key, step: int, batches: Batches) -> Array:
+    return np.concatenate([_distinct(key, batch)[::step] for batch in batches])
+
+
+def _place(key: Key, edges: Array, batch: Batch) -> Array:
+    return np.searchsorted(edges, _distinct(key, batch))
 
 
 def _sort(key: Key, bucket: list[Partition], room: Room) -> list[Partition]:

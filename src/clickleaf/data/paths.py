@@ -95,7 +95,7 @@ def is_replayable(path: str) -> bool:
     return path != STDIN and (stores.is_url(path) or Path(path).is_file())
 
 
-def fingerprint(path: str) -> str:
+def fingerprint(path: str, as_named: str = "") -> str:
     """Tells files apart by content, whatever their names. Past 8 MB it reads evenly spaced parts."""
     size = stores.size_of(path)
     digest = xxhash.xxh3_128(str(size).encode())
@@ -106,5 +106,5 @@ def fingerprint(path: str) -> str:
             for probe in range(_PROBES):
                 file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
                 digest.update(file.read(_PROBE_BYTES))
-    digest.update("/".join(partitions_of(path)).encode())
+    digest.update("/".join(partitions_of(as_named)).encode())
     return digest.hexdigest()

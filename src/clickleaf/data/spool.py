@@ -70,9 +70,10 @@ class Spool:
         """The partitions that have rows numbered from `serial` on."""
         return replace(self, kept=[part for part in self.kept if part.first_serial + part.totals.rows > serial])
 
-    def runs(self, most: int) -> list["Spool"]:
-        """At most so many consecutive parts, each with equal work for every lane."""
-        size = -(-len(self.kept) // (most * self.site.lanes)) * self.site.lanes
+    def runs(self, count: int) -> list["Spool"]:
+        """At least so many consecutive parts, if it has the partitions. Lanes get equal work, or none."""
+        size, lanes = max(len(self.kept) // count, 1), self.site.lanes
+        size -= size % lanes if size > lanes else 0
         return [replace(self, kept=self.kept[start : start + size]) for start in range(0, len(self.kept), size)]
 
     def each(self, function: Callable[[Batches], Result]) -> Iterator[Result]:
@@ -98,7 +99,7 @@ class Spool:
         """
         if not self.site.remote:
             return add(iter(self), state, *arguments)
-        shared = self.site.share(state if start is None else start)
+        shared = self.site.share(copy.deepcopy(state) if start is None else start)
         return merge(state, map(self.site.fetch, self.dealt(self.site.lanes, _added, add, shared, *arguments)))
 
     def through(self, state: State, change: Callable[[State, Batch], Batch]) -> tuple["Spool", State]:

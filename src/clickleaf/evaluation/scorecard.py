@@ -1,6 +1,7 @@
 """Going through a labelled log with a model, and keeping just what its scores need."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -82,16 +83,16 @@ def frozen(log: Log, asked: Questions) -> Iterator[Scorecard]:
 
 def replayed(log: Log, asked: Questions, delay: float) -> Scorecard:
     """A replay goes in time order, so a cluster shares only the reading and the sorting."""
-    model, card = asked.model, Scorecard()
+    model, card, names = asked.model, Scorecard(), dict[int, str]()
     assert isinstance(model, ClickModel)
     other = None
     if asked.against and asked.against_config:
         read = partial(Log.batches, schema=asked.against.schema)
         other = _aligned(_replayed(asked.against, log.read_as(asked.against_config), read, delay))
-    for scored in _replayed(model, log, partial(_read, model.schema, asked.by, asked.baseline, {}), delay):
+    for scored in _replayed(model, log, partial(_read, model.schema, asked.by, asked.baseline, names), delay):
         card.merge(_card(asked, {}, *scored, other))
-    for names in log.stream(_group_names, model.schema, asked.by) if asked.by else ():
-        card.merge(Scorecard(names=names))
+    for found in log.stream(_group_names, model.schema, asked.by) if asked.by and log.site.remote else [names]:
+        card.merge(Scorecard(names=found))
     return card
 
 
@@ -110,9 +111,9 @@ def _groups(schema: Schema, by: str, names: dict[int, str], chunk: Chunk) -> U64
 
 
 def _group_names(log: Log, schema: Schema, by: str) -> Iterator[dict[int, str]]:
+    """What workers found on the first reading stayed with them."""
     names: dict[int, str] = {}
-    for chunk in log.chunks([by]):
-        _groups(schema, by, names, chunk)
+    deque(_read(schema, by, None, names, log), maxlen=0)
     yield names
 
 

@@ -11,7 +11,7 @@ from clickleaf.cluster.site import Cluster
 from clickleaf.config import seconds
 from clickleaf.data.log import Data, Log
 from clickleaf.display import cell, html_table
-from clickleaf.errors import InputError
+from clickleaf.errors import InputError, listed
 from clickleaf.evaluation.diagnostics import diagnose
 from clickleaf.evaluation.scorecard import Questions, Scorecard, frozen, replayed
 from clickleaf.files import PathLike, check_output
@@ -59,16 +59,16 @@ def evaluate(
     log = model.open(data, presampled_negatives=presampled_negatives, **reading)
     if html:
         check_output(html, log.files)
-    if learned := model.learned_among(log.identities()):
-        progress.note(
-            f"The model learned from {', '.join(learned)}: these scores are of training data, and flatter it."
-        )
     assert not isinstance(against, ClassModel)
     if against and replay and against.config.time != model.config.time:
         raise InputError("To be replayed side by side, two models need the same time column.")
     theirs = against.open(data, presampled_negatives=presampled_negatives, **reading).config if against else None
     asked, card = Questions(model, by, baseline, against, theirs, bool(html), top), Scorecard()
     with log.on(cluster) as pieces:
+        if learned := model.learned_among(pieces.identities()):
+            progress.note(
+                f"The model learned from {listed(learned)}: these scores are of training data, and flatter it."
+            )
         pieces.check_columns(model.schema, labelled=True, also=list(filter(None, (by, baseline))))
         if against:
             pieces.check_columns(against.schema, labelled=True)

@@ -65,10 +65,11 @@ class Checkpoints:
         self._kept_at = time.time()
         self._pause = self._least and max(self._least, (self._kept_at - started) / _SHARE_OF_TIME)
 
-    def remove(self) -> None:
-        """Those of earlier commands too. Anything else in the folder stays."""
-        if self._folder:
-            for path in list(self._folder.glob(f"*{_SUFFIX}")):
-                path.unlink(missing_ok=True)
-            with suppress(OSError):
-                self._folder.rmdir()
+
+def remove_checkpoints(folder: PathLike | None) -> None:
+    """Those of earlier commands too. Anything else in the folder stays."""
+    if folder:
+        for path in list(Path(folder).glob(f"*{_SUFFIX}")):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            Path(folder).rmdir()

@@ -20,15 +20,21 @@ def learn_over(
     """Yields how many rows it has been through, counting every pass. It starts after `done` of them."""
     site, shared = spool.site, spool.site.share(lesson)
     most = max(_FEWEST_MIXINGS, spool.rows // (site.lanes * _MOST_ROWS_APART)) if site.remote else _RUNS_HERE
+    if not spool.rows:
+        return
     with progress.task("Learning", passes * spool.rows - done) as advance:
         for number in range(1 + done // spool.rows, passes + 1):
-            for run in spool.after(spool.kept[0].first_serial + done % spool.rows).runs(most):
-                run.fold(learner, _learn, mix, shared, number, threads)
-                advance(run.rows)
-                done += run.rows
+            first = spool.kept[0].first_serial + done % spool.rows
+            for run in spool.after(first).runs(most):
+                run.fold(learner, _learn, mix, shared, number, first, threads)
+                rows = run.rows - max(first - run.kept[0].first_serial, 0)
+                advance(rows)
+                done += rows
                 yield done
 
 
-def _learn(batches: Batches, learner: Learner, lesson: Lesson, number: int, threads: int | None) -> None:
-    for examples in parallel.in_order(lesson, batches, threads):
+def _learn(batches: Batches, learner: Learner, lesson: Lesson, number: int, first: int, threads: int | None) -> None:
+    """A run on another number of workers may have stopped within a partition."""
+    rest = (batch if batch.serial[0] >= first else batch.take(batch.serial >= first) for batch in batches)
+    for examples in parallel.in_order(lesson, filter(len, rest), threads):
         learner.learn_pass(examples, number)

@@ -19,10 +19,10 @@ from clickleaf.data.ordering import in_learning_order, is_mixed
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
-from clickleaf.files import PathLike
+from clickleaf.files import PathLike, absolute
 from clickleaf.learners import learner_named
 from clickleaf.model import streaming
-from clickleaf.model.checkpoints import Checkpoints
+from clickleaf.model.checkpoints import Checkpoints, remove_checkpoints
 from clickleaf.model.class_fitting import fit_classes
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
@@ -46,7 +46,9 @@ def train(
     A long training keeps its progress in the folder `checkpoint`, and the same call resumes from there.
     """
     with Log(data, configure(config, label=label, **options), since, until).on(cluster) as log:
-        return fit(log, prepare(log), checkpoint)
+        model = fit(log, prepare(log), checkpoint)
+    remove_checkpoints(checkpoint)
+    return model
 
 
 def prepare(log: Log) -> Schema:
@@ -79,12 +81,13 @@ def _pruned(schema: Schema, ranked: list[str], keep: int) -> Schema:
 
 
 def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | ClassModel:
-    return log.site.delegate(_fit_here, log, schema, Checkpoints.of(checkpoint, log, schema))
-
-
-def _fit_here(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | ClassModel:
-    model = _learn(log, schema, checkpoints)
-    checkpoints.remove()
+    config, checkpoints = schema.config, Checkpoints.of(checkpoint, log, schema)
+    graphs = tuple(msgspec.structs.replace(graph, edges=absolute(graph.edges)) for graph in config.pagerank)
+    for_workers = msgspec.structs.replace(config, forest=config.forest and absolute(config.forest), pagerank=graphs)
+    model = log.site.delegate(
+        _learn, log, msgspec.structs.replace(schema, config=for_workers) if log.site.remote else schema, checkpoints
+    )
+    model.schema = schema
     return model
 
 

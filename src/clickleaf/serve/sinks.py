@@ -60,12 +60,12 @@ class _KafkaSink:
         with needs_extra("kafka"):
             from confluent_kafka import Producer
 
-            from clickleaf.stream.sources.kafka import client_settings
+            from clickleaf.stream.sources.kafka import client_of, client_settings
 
         settings, self._topic = client_settings(address)
         # Java's partitioner, so that other producers put a request's events in the same partition.
         defaults = {"partitioner": "murmur2_random", "enable.idempotence": True, "message.timeout.ms": 5000}
-        self._producer = Producer(defaults | settings)
+        self._producer = client_of(Producer, defaults | settings, address)
 
     def write(self, events: list[dict[str, Any]]) -> None:
         results: list[Any] = []

@@ -18,7 +18,7 @@ from clickleaf.model.loading import load_versioned
 from clickleaf.serve import instruments
 from clickleaf.serve.settings import Board, Settings
 from clickleaf.serve.sinks import FILE_SECONDS, open_sink
-from clickleaf.stream.events import HEARTBEAT, ITEM, REQUEST, TIME
+from clickleaf.stream.events import HEARTBEAT, REQUEST
 from clickleaf.stream.folder import Folder
 from clickleaf.stream.publishing import LATEST, Shelf
 
@@ -101,7 +101,7 @@ class Supervisor:
         """One round of everything. Called several times a second."""
         self._look_for_model()
         if self._sink and self._is_due("heartbeat", _HEARTBEAT_SECONDS):  # windows must close in quiet hours too
-            self._sink.write([{REQUEST: uuid.uuid4().hex[:8], ITEM: 0, TIME: time.time(), HEARTBEAT: True}])
+            self._sink.write([{REQUEST: uuid.uuid4().hex[:8], HEARTBEAT: time.time()}])
         if self._state:
             self._tend_learner(self._state)
         if self._is_due("history", _HISTORY_SECONDS):

@@ -4,7 +4,7 @@ import numpy as np
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import Cells, Chunk, fixed_width, is_list, nulls
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.numbers import optional_numbers, read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.metrics import logit
 from clickleaf.model.click_model import ClickModel
@@ -22,8 +22,7 @@ def keyed(chunk: Chunk, events: EventFormat) -> Batch:
 
 def with_features(chunk: Chunk, events: EventFormat, model: ClickModel) -> Batch:
     bare = keyed(chunk, events)
-    batch, p = model.schema.batch(chunk, labelled=False, time=bare.time), chunk.find([LOGGED_P])
-    served = np.full(chunk.rows, np.nan) if p is None else logit(read_numbers(p))
+    batch, served = model.schema.batch(chunk, labelled=False, time=bare.time), logit(optional_numbers(chunk, LOGGED_P))
     batch.notes = bare.notes | {"content": _features_digest(batch, model.schema), SERVED: served}
     if model.history and (cells := chunk.find([READINGS])) is not None and is_list(cells.array):
         batch.history = _logged_readings(cells, 1 + model.history.width)

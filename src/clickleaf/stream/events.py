@@ -11,7 +11,7 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import key_of, seed_of
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_times
 from clickleaf.features.rates import stack_crosses
@@ -19,7 +19,7 @@ from clickleaf.features.rates import stack_crosses
 REQUEST, ITEM, TIME = "request_id", "item_id", "time"
 SHOWN, SHOWN_AT, HEARTBEAT = "was_shown", "shown_at", "heartbeat"
 """A server's fields. An impression with `was_shown: false` counts only if an event among the clicks confirms it,
-by giving the slot that it was `shown_at`. A heartbeat among the impressions only says that time has passed."""
+by giving the slot that it was `shown_at`. A `heartbeat` among the impressions only says what time it is."""
 UNCONFIRMED, NO_IMPRESSION = -1.0, -2.0
 FAR_AHEAD = 86_400.0
 """An event this far past its neighbours has a wrong clock."""
@@ -39,9 +39,11 @@ class EventFormat(msgspec.Struct):
 
     def keys(self, chunk: Chunk) -> U64:
         """An event may lack every part of its key but the first."""
+        if (beats := ~np.isnan(optional_numbers(chunk, HEARTBEAT))).all():
+            return np.ones(chunk.rows, np.uint64)
         first = _column(chunk, self.key[:1])
         keys = read_keys(first, seed_of(REQUEST))
-        first.require(keys != key_of(seed_of(REQUEST), ""), "is no key. Every event needs one.")
+        first.require(beats | (keys != key_of(seed_of(REQUEST), "")), "is no key. Every event needs one.")
         for name in self.key[1:]:
             seed, cells = seed_of(name), chunk.find([name]) if chunk.may_lack_columns else _column(chunk, [name])
             part = np.full(len(keys), key_of(seed, "")) if cells is None else read_keys(cells, seed)
@@ -49,15 +51,18 @@ class EventFormat(msgspec.Struct):
         return keys
 
     def times(self, chunk: Chunk) -> F64:
-        return read_times(_column(chunk, self.time), self.time_format, self.timezone)
+        times = optional_numbers(chunk, HEARTBEAT)
+        if len(rows := np.flatnonzero(np.isnan(times))):
+            cells = _column(chunk, self.time)
+            if len(rows) < chunk.rows:
+                cells = Cells(cells.name, cells.array.take(rows), lambda row: chunk.locate(int(rows[row])))
+            times[rows] = read_times(cells, self.time_format, self.timezone)
+        return times
 
     def slots(self, chunk: Chunk) -> F64:
         """Where each event says that its item was shown: NaN if it does not say, or one of the two marks."""
-        slot, shown, beat = (
-            read_numbers(c) if (c := chunk.find([name])) else np.full(chunk.rows, np.nan)
-            for name in (SHOWN_AT, SHOWN, HEARTBEAT)
-        )
-        return np.select([beat == 1, shown == 0], [NO_IMPRESSION, UNCONFIRMED], np.maximum(slot, 1))
+        slot, shown, beat = (optional_numbers(chunk, name) for name in (SHOWN_AT, SHOWN, HEARTBEAT))
+        return np.select([~np.isnan(beat), shown == 0], [NO_IMPRESSION, UNCONFIRMED], np.maximum(slot, 1))
 
     def contents(self, chunk: Chunk) -> U64:
         """Equal for an impression and its resent copy, whose time may differ."""

@@ -42,8 +42,8 @@ def join(impressions: Data, clicks: Data, window: str, out: PathLike, **options:
     check_output(out)
     with _job(impressions, clicks, window, **options) as job:
         check_output(out, [*job.shown.files, *job.clicked.files])
-        joined = job.shown.site.delegate(job.run, absolute(out))
-    if job.shown.site.remote and not stores.is_file(str(out)):
+        joined, written = job.shown.site.delegate(job.write, absolute(out))
+    if written != job.fingerprint(absolute(out)):
         raise ClusterError(f"A worker wrote {out} on its own disk. Name a URL, or a folder that all machines share.")
     figures = joined.withheld, joined.coverage(joined.window), joined.coverage_by_window()
     return JoinReport(*msgspec.structs.astuple(joined.counts), *figures)  # type: ignore[call-arg]
@@ -52,7 +52,7 @@ def join(impressions: Data, clicks: Data, window: str, out: PathLike, **options:
 def survey(impressions: Data, clicks: Data, window: str, **options: Any) -> Joined:
     """`join` without writing the rows."""
     with _job(impressions, clicks, window, **options) as job:
-        return job.shown.site.delegate(job.run, None)
+        return job.shown.site.delegate(job.survey)
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,20 @@ class _Job:
     complete: bool
     columns: dict[str, pa.DataType]
 
-    def run(self, out: str | None) -> Joined:
-        joined, marked = join_logs(self.shown, self.clicked, self.form, self.window, self.horizon, self.complete)
-        if out:
-            write_tables(progress.counting(self._labelled(marked, joined.coverage(self.window)), "Writing"), out)
-        return replace(joined, columns=len(self.columns))
+    def _run(self) -> tuple[Joined, Spool]:
+        return join_logs(self.shown, self.clicked, self.form, self.window, self.horizon, self.complete)
+
+    def survey(self) -> Joined:
+        return replace(self._run()[0], columns=len(self.columns))
+
+    def write(self, out: str) -> tuple[Joined, str | None]:
+        joined, marked = self._run()
+        write_tables(progress.counting(self._labelled(marked, joined.coverage(self.window)), "Writing"), out)
+        return joined, self.fingerprint(out)
+
+    def fingerprint(self, out: str) -> str | None:
+        """By which the client knows that it sees the file that a worker wrote."""
+        return paths.fingerprint(out) if self.shown.site.remote and stores.is_file(out) else None
 
     def _labelled(self, marked: Spool, covered: float) -> Iterator[pa.Table]:
         marks = _Marks(marked)

@@ -31,7 +31,7 @@ from clickleaf.stream.sources.base import Decoder, Messages, Parcel, Position, S
 from clickleaf.stream.sources.kafka import Kafka, OrderedWriter, client_settings
 
 _IDLE_SECONDS, _OUTAGE_SECONDS, _TURN_SECONDS, _CHECK_SECONDS = 0.1, 2.0, 0.5, 60.0
-_MARKS_PER_HORIZON = 100
+_MARKS_PER_HORIZON = 20
 _COMPARED_EVENTS, _MISPLACED_SHARE, _WORRYING_ORPHANS = 5000, 0.2, 0.3
 
 
@@ -58,7 +58,7 @@ class _Share:
         self.joining = Joining(settings=settings, joiner=joiner, impressions=inlets[0], clicks=inlets[1])
         self.lanes = [inlet.lanes[str(number)] for inlet in inlets]
         self._marks = [deque([(-np.inf, position)]) for position in done.replay_from]
-        self._sources = [source.only(str(number)) for source in sources]
+        self._sources = [source.only(str(number), steps=_MARKS_PER_HORIZON) for source in sources]
         self.reader = Reader(self.joining, self._sources, lambda: Schema(config, []), _as_they_came)
 
     def step(self, now: float) -> list[bytes]:
@@ -173,10 +173,9 @@ class TopicJoiner:
         """Whether it has more to do."""
         deadline, joining = time.monotonic() + _TURN_SECONDS, share.joining
         while (now := share.reader.next_step() or (_last_steps(joining, complete) if until_end else None)) is not None:
-            messages = share.step(now)
             if joining.orphan_share > _WORRYING_ORPHANS and time.monotonic() > self._checked_at + _CHECK_SECONDS:
                 self._check_partitioning()
-            self._writer.write(share.number, messages)
+            self._writer.write(share.number, share.step(now))
             if time.monotonic() > deadline:
                 break
         for letter in share.reader.dead_letters:

@@ -9,10 +9,11 @@ import numpy as np
 
 from clickleaf.arrays import Array, Bools
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, no_column
+from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import COVERAGE
-from clickleaf.data.numbers import read_numbers
-from clickleaf.stream.events import HEARTBEAT, NO_IMPRESSION, REQUEST, TIME, UNCONFIRMED, WITNESSES
+from clickleaf.data.numbers import optional_numbers
+from clickleaf.errors import InputError
+from clickleaf.stream.events import HEARTBEAT, NO_IMPRESSION, UNCONFIRMED, WITNESSES
 from clickleaf.stream.joining import Joining, Released
 
 MESSAGE = "message"
@@ -24,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 def messages_of(released: Released | None, joining: Joining, partition: int) -> list[bytes]:
     """Each impression with its label. Heartbeats follow, so that the trainer need not wait for the next step."""
-    assert joining.events and joining.now is not None
+    assert joining.now is not None
     now, messages = joining.now, []
     rows = (
         zip(released.rows.notes[MESSAGE], released.delays.tolist(), released.slots.tolist(), strict=True)
@@ -36,25 +37,20 @@ def messages_of(released: Released | None, joining: Joining, partition: int) -> 
             stamp = {"partition": partition, "at": now, "row": row, "slot": slot}
             label = {"click": int(delay == delay), "click_delay": delay, COVERAGE: joining.coverage, "joined": stamp}
             messages.append(message.rstrip()[:-1] + b"," + _encode(label)[1:])
-    beat = {REQUEST: "heartbeat", TIME: now, HEARTBEAT: True, "click": 0, "joined": {"at": now}}
-    return messages + [_encode(beat)] * WITNESSES
+    return messages + [_encode({HEARTBEAT: now})] * WITNESSES
 
 
 def label(batch: Batch, chunk: Chunk, window: float) -> None:
     """Note what a joiner added to these impressions, and when each was let go of."""
-    if (clicks := chunk.find(["click"])) is None:
-        raise no_column(chunk.source, "click", chunk.columns)
-    found = {
-        name: read_numbers(cells) if (cells := chunk.find([name])) else np.full(chunk.rows, np.nan)
-        for name in (*_STAMPS, "joined.slot", COVERAGE)
-    }
-    clicked, beat = read_numbers(clicks), batch.notes["slot"] == NO_IMPRESSION
-    clicks.require((clicked == 0) | (clicked == 1), "is not a label, which is 0 or 1.")
-    at, slot = found["joined.at"], found.pop("joined.slot")
+    found = {name: optional_numbers(chunk, name) for name in (*_STAMPS, COVERAGE)}
+    clicked, slot = optional_numbers(chunk, "click"), optional_numbers(chunk, "joined.slot")
+    beat, at = batch.notes["slot"] == NO_IMPRESSION, found["joined.at"]
+    if not (labelled := beat | (clicked == 0) | (clicked == 1)).all():
+        raise InputError(f"{chunk.locate(int(labelled.argmin()))}: a joined row needs a 'click' of 0 or 1.")
     batch.notes |= found | {
         "delay": np.where(clicked == 1, 0.0, np.nan),
-        "slot": np.where(beat | np.isnan(slot), batch.notes["slot"], slot),
-        "arrival": np.where(np.isnan(at), batch.time + window, at - 1e-3 * ~beat),
+        "slot": np.where(np.isnan(slot), batch.notes["slot"], slot),
+        "arrival": np.where(np.isnan(at), batch.time + window * ~beat, at - 1e-3),  # within the step that ends there
     }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import Chunk, require_columns
+from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError
 from clickleaf.stream.conversion import keyed
@@ -109,9 +110,9 @@ class Reader:
 
 
 def event_format(parcels: Sequence[Parcel | None], settings: Settings, config: Config) -> EventFormat | None:
-    """None unless the first parcel has a readable event."""
+    """None unless the first parcel has a readable event that is no heartbeat."""
     samples = list(map(_first_readable, parcels))
-    if not samples[0]:
+    if not samples[0] or not np.isnan(optional_numbers(samples[0], HEARTBEAT)).any():
         return None
     times = tuple(dict.fromkeys(filter(None, (settings.time, config.time, TIME))))
     spelled = config.time_format if not config.time or samples[0].find([config.time]) else None

@@ -103,5 +103,6 @@ class Rows:
 def gap_error(where: str) -> InputError:
     return InputError(
         f"{where} has lost events that were never read: they were deleted, or the source was replaced. "
-        "Restore them, or start with a new --state folder, from the model in this one."
+        "Restore them, or start afresh: a stream with a new --state folder and the model in its old one, "
+        "and joiners with a new --out topic."
     )

@@ -21,7 +21,7 @@ from clickleaf.stream.sources.base import (
     gap_error,
 )
 
-_TIMEOUT = 5.0
+_TIMEOUT, _FEWEST_POLLED = 5.0, 100
 _PREFIX = "CLICKLEAF_KAFKA_"
 
 
@@ -37,6 +37,13 @@ def client_settings(address: str) -> tuple[dict[str, Any], str]:
     }
     settings = {"bootstrap.servers": url.netloc, "log_level": 0} | environment | dict(parse_qsl(url.query))
     return settings, url.path.strip("/")
+
+
+def client_of(kind: Any, settings: dict[str, Any], address: str) -> Any:
+    try:
+        return kind(settings)
+    except KafkaException as error:
+        raise InputError(f"Bad Kafka settings for {address}: {error.args[0].name()}.") from None
 
 
 def _partition_names(client: Any, topic: str, name: str) -> list[str]:
@@ -57,18 +64,18 @@ class Kafka:
         self._settings |= {"enable.auto.commit": False, "auto.offset.reset": "error", "enable.partition.eof": True}
         self._consumers: dict[str, Any] = {}
         self._next: dict[str, int] = {}
-        self._lookup, self._only = self._consumer(), list[str]()
+        self._lookup, self._only, self._steps = self._consumer(), list[str](), 1
 
     def _consumer(self) -> Any:
-        try:
-            return Consumer(self._settings)
-        except KafkaException as error:
-            raise InputError(f"Bad Kafka settings for {self.name}: {error.args[0].name()}.") from None
+        return client_of(Consumer, self._settings, self.name)
 
-    def only(self, partition: str) -> "Kafka":
-        """The same topic, as if it had that one partition. It must be closed before this."""
+    def only(self, partition: str, steps: int = 1) -> "Kafka":
+        """The same topic, as if it had that one partition. It must be closed before this.
+
+        A poll takes one of so many `steps` through the backlog.
+        """
         part = copy.copy(self)
-        part._only, part._consumers, part._next = [partition], {}, {}
+        part._only, part._steps, part._consumers, part._next = [partition], steps, {}, {}
         return part
 
     def partitions(self) -> list[str]:
@@ -97,7 +104,8 @@ class Kafka:
             if self._next.get(partition) != offset:
                 self._consumers[partition] = self._consumers.get(partition) or self._consumer()
                 self._consumers[partition].assign([TopicPartition(self.topic, int(partition), offset)])
-            fetched = self._consumers[partition].consume(min(high - offset, MESSAGES_PER_POLL), 1.0)
+            count = min(high - offset, MESSAGES_PER_POLL, max((high - offset) // self._steps, _FEWEST_POLLED))
+            fetched = self._consumers[partition].consume(count, 1.0)
         except KafkaException as error:
             raise SourceDownError(f"{where}: {error.args[0].name()}") from None
         values, reached = [], offset
@@ -124,7 +132,7 @@ class OrderedWriter:
         self.name, self._stopping = without_secrets(address), stopping
         settings, self.topic = client_settings(address)
         fixed = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
-        self._producer = Producer({"compression.type": "lz4"} | settings | fixed)
+        self._producer = client_of(Producer, {"compression.type": "lz4"} | settings | fixed, address)
         self._partitions = 0
 
     def write(self, lane: int, messages: list[bytes]) -> None:
