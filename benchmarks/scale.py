@@ -63,7 +63,7 @@ def same_results() -> None:
 def two_workers() -> None:
     train, test = long_log(20)
     model = scratch() / "default.model"
-    jobs = {"train": ("train", train, *FLAGS, "--out", model), "evaluate": ("evaluate", model, long_log(5)[0])}
+    jobs = {"train": ("train", train, *FLAGS, "--out", model), "evaluate": ("evaluate", model, train)}
     for name, job in jobs.items():
         seconds, losses = [], []
         for workers in (1, 2):

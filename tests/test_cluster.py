@@ -139,7 +139,7 @@ def test_a_worker_is_killed_mid_job(leads, client, files, later):
     expected, killed = clickleaf.train(files / "log.csv", "click", **options).predict(later := timed(later)), []
 
     def kill():
-        wait_for(lambda: any(key.startswith("_numbered") for key in client.who_has()), 10)
+        wait_for(lambda: any(key.startswith("_on_piece") for key in client.who_has()), 10)
         workers, running = client.run(os.getpid), client.processing()
         killed.extend(w for w in workers if any(key.startswith("job") for key in running[w]) == leads)
         os.kill(workers[killed[0]], signal.SIGKILL)

@@ -67,7 +67,7 @@ def _local(workers: int, threads: int | None) -> Iterator[distributed.Client]:
             "scheduler_ip": scheduler.scheduler_address,
             "security": scheduler.security,
             "nthreads": threads or max(parallel.thread_count(None) // workers, 1),
-            "memory_limit": psutil.virtual_memory().total // (workers + 1),
+            "memory_limit": psutil.virtual_memory().total // workers,
             "local_directory": folder,
         }
         for _ in range(workers):

@@ -27,12 +27,12 @@ class Seat(NamedTuple):
     threads: int
 
 
-def run_together(site: Site, program: Callable[[Any, Seat], Any], inputs: list[Handle]) -> Any:
+def run_together(site: Site, program: Callable[[Any, Seat], Any], inputs: list[list[Handle]]) -> Any:
     """Give each of as many workers one of `inputs`. Returns the first copy's result."""
     assert isinstance(site, DaskSite)
     client, stop = site.client, distributed.Event(f"clickleaf-{uuid.uuid4().hex}", site.client)
-    for handle in inputs:  # a copy that waited for its input would hold the worker that has to make it
-        site.fetch(site.submit(bool, [handle]))
+    for lane, handles in enumerate(inputs):  # a copy that ran early would hold the worker that has to make these
+        site.fetch(site.submit(len, handles, lane=lane))
     threads = dict(list(client.nthreads().items())[: len(inputs)])
     ports = client.run(_free_port, workers=list(threads))
     peers = [f"{distributed.comm.get_address_host(worker)}:{port}" for worker, port in ports.items()]

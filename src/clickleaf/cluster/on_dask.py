@@ -35,7 +35,7 @@ class DaskSite(Site):
         while not (workers := client.nthreads()):
             self._look()
             time.sleep(_LOOK_SECONDS)
-        self.lanes, self.workers = sum(workers.values()), len(workers)
+        self.lanes, self.workers, self._addresses = sum(workers.values()), len(workers), list(workers)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_client": None, "_handles": None}
@@ -53,7 +53,11 @@ class DaskSite(Site):
             self._staffed_at, self._handles = time.monotonic(), weakref.WeakSet()
         return self._client
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, **placement: Any) -> Handle:
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, lane: int | None = None, **placement: Any
+    ) -> Handle:
+        if lane is not None:
+            placement = {"workers": [self._addresses[lane % self.workers]], "allow_other_workers": True}
         return self._submit(
             funcname(function), partial(_task, clickleaf.__version__, function), *arguments, **placement
         )
@@ -70,6 +74,9 @@ class DaskSite(Site):
         """A worker keeps its own value. The client's goes to the scheduler, so that it outlives any worker."""
         client = self.client
         return self._kept(client.scatter([value], hash=False)[0]) if self._job else self.submit(lambda: value)
+
+    def summaries(self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
+        return list(map(self.fetch, [self.submit(function, handle, priority=1) for handle in handles]))
 
     def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
         result: Result = self.fetch(

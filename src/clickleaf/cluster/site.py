@@ -29,7 +29,8 @@ class Site:
     """How many tasks run at once."""
     workers = 1
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Handle:
+    def submit(self, function: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle:
+        """Tasks of one `lane` run on one worker if they can, so that what they pass on need not travel."""
         return function(*arguments)
 
     def share(self, value: Any) -> Handle:
@@ -38,6 +39,10 @@ class Site:
 
     def fetch(self, handle: Handle) -> Any:
         return handle
+
+    def summaries(self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
+        """Something small of each value, taken as soon as the value is made and before it may be put on disk."""
+        return list(map(function, handles))
 
     def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
         """Run a job that has tasks of its own, away from the client, which then sees only its result."""
@@ -50,7 +55,7 @@ class Site:
         threads = parallel.thread_count(threads)
         if self.lanes > threads < len(items):
             handles = list(map(self.share, shared))
-            return list(self.in_order(function, ((item, *handles) for item in items)))
+            return list(map(self.fetch, [self.submit(function, x, *handles, lane=n) for n, x in enumerate(items)]))
 
         def run(item: Any) -> Result:
             with parallel.at_most(max(threads // len(items), 1)):

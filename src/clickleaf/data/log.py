@@ -105,9 +105,9 @@ class Log:
 
     def keep(self, work: Callable[["Log"], Any]) -> list[Handle]:
         """`work` of each piece, left where it was done."""
-        return (
-            [self.site.submit(_on_piece, work, *piece) for piece in self._pieces] if self.site.remote else [work(self)]
-        )
+        if not self.site.remote:
+            return [work(self)]
+        return [self.site.submit(_on_piece, work, *piece, lane=lane) for lane, piece in enumerate(self._pieces)]
 
     def stream(self, work: Callable[..., Iterable[Result]], *shared: Any) -> Iterator[Result]:
         """All that `work(piece, *shared)` yields, in the log's order."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter, getitem, itemgetter
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.hashing import uniform
 from clickleaf.data.log import Log
 from clickleaf.data.partition import Partition, Room, partitioned
-from clickleaf.data.spool import BATCH_ROWS, Batches, Spool, room_for, whole
+from clickleaf.data.spool import BATCH_ROWS, Batches, Made, Spool, room_for, whole
 from clickleaf.parallel import spans
 
 Key = Callable[[Batch], F64]
@@ -22,11 +22,9 @@ Key = Callable[[Batch], F64]
 def in_learning_order(log: Log, read: Callable[[Log], Batches], budget: int, first_serial: int = 0) -> Spool:
     """By time if there is one. Otherwise as they came, unless they are grouped by label: then shuffled."""
     site, order = log.site, _Order()
-    read_pieces = log.keep(partial(_read, read, room_for(site, budget)))
-    for later in site.in_order(itemgetter(1), zip(read_pieces)):
+    spool, orders = Spool.collect(site, budget, log.keep(partial(_read, read, room_for(site, budget))), first_serial)
+    for later in orders:
         order.extend(later)
-    spool = Spool.collect(site, budget, [site.submit(getitem, piece, 0) for piece in read_pieces], first_serial)
-    del read_pieces
     if not spool.rows:
         raise log.no_rows()
     if log.config.time and not order.ascending:
@@ -90,8 +88,8 @@ def sorted_by(key: Key, spool: Spool) -> Spool:
     keys = np.sort(np.concatenate(list(spool.each(partial(_some_keys, key, step))))) if count > 1 else np.zeros(0)
     buckets = spool.buckets(partial(_place, key, keys[np.arange(1, count) * len(keys) // count]), count)
     room = room_for(site, spool.budget)
-    lists = [site.submit(_sort, key, buckets.pop(0), room) for _ in range(len(buckets))]
-    return Spool.collect(site, spool.budget, lists, first_serial)
+    lists = [site.submit(_sort, key, buckets.pop(0), room, lane=lane) for lane in range(len(buckets))]
+    return Spool.collect(site, spool.budget, lists, first_serial)[0]
 
 
 def _distinct(key: Key, batch: Batch) -> Array:
@@ -107,7 +105,7 @@ def _place(key: Key, edges: Array, batch: Batch) -> Array:
     return np.searchsorted(edges, _distinct(key, batch))
 
 
-def _sort(key: Key, bucket: list[Partition], room: Room) -> list[Partition]:
+def _sort(key: Key, bucket: list[Partition], room: Room) -> Made:
     rows = whole(bucket)
     order = np.argsort(key(rows), kind="stable")
-    return partitioned((rows.take(order[span]) for span in spans(len(rows), BATCH_ROWS)), room)
+    return partitioned((rows.take(order[span]) for span in spans(len(rows), BATCH_ROWS)), room), None

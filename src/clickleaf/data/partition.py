@@ -96,4 +96,8 @@ def partitioned(batches: Iterable[Batch], room: Room) -> list[Partition]:
         if not partitions or partitions[-1].totals.rows >= PARTITION_ROWS:
             partitions.append(Partition(room))
         partitions[-1].append(batch)
+    if len(partitions) > 1 and partitions[-1].totals.rows < PARTITION_ROWS / 2:
+        rest = partitions.pop()
+        partitions[-1].places += rest.places
+        partitions[-1].totals += rest.totals
     return partitions

@@ -14,17 +14,34 @@ from clickleaf.arrays import Array
 from clickleaf.cluster.site import Handle, Result, Site
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.partition import Partition, Room, Totals, partitioned
+from clickleaf.parallel import spans
 
 BATCH_ROWS = 16_384
+_PARTITIONS_A_TASK = 6  # a worker must have all of a task's inputs in memory at once
 
 State = TypeVar("State")
 Batches = Iterable[Batch]
 
 
+Made = tuple[list[Partition], Any]
+"""What a task gives: partitions, and anything small that it has to say of them."""
+
+
 class Kept(NamedTuple):
-    partition: Handle
+    made: Handle
+    number: int
+    """Which of that task's partitions it is."""
     first_serial: int
     totals: Totals
+    lane: int
+
+    @property
+    def partition(self) -> list[Any]:
+        """As a task's argument, for `_opened`."""
+        return [self.made, self.number, self.first_serial]
+
+    def submit(self, site: Site, function: Callable[..., Any], *arguments: Any) -> Handle:
+        return site.submit(_of_partition, function, self.partition, *arguments, lane=self.lane)
 
 
 @dataclass
@@ -41,17 +58,19 @@ class Spool:
     @classmethod
     def of(cls, batches: Batches, budget: float) -> "Spool":
         """In this process."""
-        return cls.collect(Site(), budget, [partitioned(at_least(BATCH_ROWS // 4, batches), Room(budget))])
+        return cls.collect(Site(), budget, [(partitioned(at_least(BATCH_ROWS // 4, batches), Room(budget)), None)])[0]
 
     @classmethod
-    def collect(cls, site: Site, budget: float, lists: list[Handle], first_serial: int = 0) -> "Spool":
-        """From tasks that each give a list of partitions. The rows are numbered in that order."""
-        kept = []
-        for handle, found in zip(lists, site.in_order(_totals, zip(lists)), strict=True):
-            for index, totals in enumerate(found):
-                kept.append(Kept(site.submit(_numbered, handle, index, first_serial), first_serial, totals))
+    def collect(
+        cls, site: Site, budget: float, tasks: list[Handle], first_serial: int = 0
+    ) -> tuple["Spool", list[Any]]:
+        """From tasks that each give a `Made`, with what they say. The rows are numbered in that order."""
+        kept, summaries = [], site.summaries(_summary, tasks)
+        for lane, (made, (found, _)) in enumerate(zip(tasks, summaries, strict=True)):
+            for number, totals in enumerate(found):
+                kept.append(Kept(made, number, first_serial, totals, lane))
                 first_serial += totals.rows
-        return cls(site, budget, kept)
+        return cls(site, budget, kept), [said for _, said in summaries]
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +83,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[Batch]:
         """Every row comes to this process, so this is for what must be done in order."""
-        return chain.from_iterable(self.site.fetch(part.partition) for part in self.kept)
+        return chain.from_iterable(self.site.fetch(self.site.submit(_opened, part.partition)) for part in self.kept)
 
     def after(self, serial: float) -> "Spool":
         """The partitions that have rows numbered from `serial` on."""
@@ -78,12 +97,15 @@ class Spool:
 
     def each(self, function: Callable[[Batches], Result]) -> Iterator[Result]:
         """The function of each partition, in order."""
-        return self.site.in_order(function, ((part.partition,) for part in self.kept))
+        return self.site.in_order(_of_partition, ((function, part.partition) for part in self.kept))
 
-    def dealt(self, hands: int, function: Callable[..., Any], *arguments: Any) -> list[Handle]:
-        """`function(batches, *arguments)` for each of so many shares of the partitions."""
-        shares = ([part.partition for part in self.kept[hand::hands]] for hand in range(hands))
-        return [self.site.submit(_chained, function, share, *arguments) for share in shares if share]
+    def dealt(self, hands: int) -> dict[int, list[Kept]]:
+        """Equal shares of the partitions, with as many as can be in the lane that read them."""
+        shares: dict[int, list[Kept]] = {hand: [] for hand in range(hands)}
+        for part in self.kept:
+            own = shares[part.lane % hands]
+            (own if len(own) < len(self.kept) / hands else min(shares.values(), key=len)).append(part)
+        return {hand: share for hand, share in shares.items() if share}
 
     def fold(
         self,
@@ -99,29 +121,36 @@ class Spool:
         """
         if not self.site.remote:
             return add(iter(self), state, *arguments)
-        shared = self.site.share(copy.deepcopy(state) if start is None else start)
-        return merge(state, map(self.site.fetch, self.dealt(self.site.lanes, _added, add, shared, *arguments)))
+        site, ends = self.site, []
+        shared = site.share(copy.deepcopy(state) if start is None else start)
+        for lane, share in self.dealt(site.lanes).items():
+            ends.append(shared)
+            for span in spans(len(share), _PARTITIONS_A_TASK):
+                ends[-1] = site.submit(
+                    _added, [part.partition for part in share[span]], add, ends[-1], *arguments, lane=lane
+                )
+        return merge(state, map(site.fetch, ends))
 
     def through(self, state: State, change: Callable[[State, Batch], Batch]) -> tuple["Spool", State]:
         """Every batch as `change` leaves it, which also changes the state. That goes from partition to partition."""
-        site, room, lists = self.site, room_for(self.site, self.budget), []
+        site, room, tasks = self.site, room_for(self.site, self.budget), []
         carried: Handle = site.share(state)
         for part in self.kept:
-            both = site.submit(_changed, part.partition, carried, change, room, site.remote)
-            lists.append(site.submit(getitem, both, 0))
+            both = part.submit(site, _changed, carried, change, room, site.remote)
+            tasks.append(site.submit(getitem, both, 0))
             carried = site.submit(getitem, both, 1)
-        return Spool.collect(site, self.budget, lists, self.kept[0].first_serial), site.fetch(carried)
+        return Spool.collect(site, self.budget, tasks, self.kept[0].first_serial)[0], site.fetch(carried)
 
     def buckets(self, place: Callable[[Batch], Array], count: int) -> list[list[Handle]]:
         """For each place from 0 to `count` that some row has, partitions with just its rows. The spool is used up."""
-        site, partitions = self.site, [part.partition for part in self.kept]
+        site, kept = self.site, self.kept
         room = room_for(site, self.budget if self.nbytes <= self.budget else 0)
         self.close()
         if count == 1:
-            return [partitions]
-        splits = [site.submit(_split, partitions.pop(0), place, room) for _ in range(len(partitions))]
+            return [[site.submit(_opened, part.partition) for part in kept]]
+        splits = [kept.pop(0).submit(site, _split, place, room) for _ in range(len(kept))]
         buckets: defaultdict[int, list[Handle]] = defaultdict(list)
-        for split, places in zip(splits, site.in_order(list[int], zip(splits)), strict=True):
+        for split, places in zip(splits, site.summaries(list[int], splits), strict=True):
             for number in places:
                 buckets[number].append(site.submit(getitem, split, number))
         return [buckets[number] for number in sorted(buckets)]
@@ -140,29 +169,32 @@ def whole(partitions: list[Partition]) -> Batch:
     return Batch.concatenate(list(chain.from_iterable(partitions)))
 
 
-def _totals(partitions: list[Partition]) -> list[Totals]:
-    return [partition.totals for partition in partitions]
+def _summary(made: Made) -> tuple[list[Totals], Any]:
+    return [partition.totals for partition in made[0]], made[1]
 
 
-def _numbered(partitions: list[Partition], index: int, first_serial: int) -> Partition:
-    return replace(partitions[index], first_serial=first_serial)
+def _opened(reference: list[Any]) -> Partition:
+    """A task of its own for this would have Dask hold, and spill, every partition twice."""
+    made, number, first_serial = reference
+    partition: Partition = made[0][number]
+    return replace(partition, first_serial=first_serial)
 
 
-def _chained(function: Callable[..., Result], partitions: list[Partition], *arguments: Any) -> Result:
-    return function(chain.from_iterable(partitions), *arguments)
+def _of_partition(function: Callable[..., Result], reference: list[Any], *arguments: Any) -> Result:
+    return function(_opened(reference), *arguments)
 
 
-def _added(batches: Batches, add: Callable[..., None], start: State, *arguments: Any) -> State:
+def _added(references: list[list[Any]], add: Callable[..., None], start: State, *arguments: Any) -> State:
     state = copy.deepcopy(start)
-    add(batches, state, *arguments)
+    add(chain.from_iterable(map(_opened, references)), state, *arguments)
     return state
 
 
 def _changed(
     partition: Partition, state: State, change: Callable[[State, Batch], Batch], room: Room, pure: bool
-) -> tuple[list[Partition], State]:
+) -> tuple[Made, State]:
     state = copy.deepcopy(state) if pure else state
-    return partitioned((change(state, batch) for batch in partition), room), state
+    return (partitioned((change(state, batch) for batch in partition), room), None), state
 
 
 def _split(partition: Partition, place: Callable[[Batch], Array], room: Room) -> dict[int, Partition]:

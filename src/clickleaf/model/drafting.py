@@ -120,12 +120,11 @@ class Drafting:
     def _grow_across(self, style: Style, count: int) -> Forest:
         from clickleaf.cluster.gang import run_together
 
-        spool, thinning = self.spool, self.beyond_sample
-        shares = spool.dealt(spool.site.workers, tree_rows, spool.site.share(self.framing), thinning, self.bias)
-        return Forest(
-            run_together(
-                spool.site,
-                partial(grow_as_one_of, style, count, self.schema.config.seed, coarse(self.variables)),
-                shares,
-            )
-        )
+        site = self.spool.site
+        framing = site.share(self.framing)
+        shares = [
+            [part.submit(site, tree_rows, framing, self.beyond_sample, self.bias) for part in share]
+            for share in self.spool.dealt(site.workers).values()
+        ]
+        program = partial(grow_as_one_of, style, count, self.schema.config.seed, coarse(self.variables))
+        return Forest(run_together(site, program, shares))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import getitem, itemgetter
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from clickleaf.data.hashing import uniform
 from clickleaf.data.log import Log
 from clickleaf.data.ordering import sorted_by
 from clickleaf.data.partition import Partition, Room, partitioned
-from clickleaf.data.spool import Batches, Spool, room_for, whole
+from clickleaf.data.spool import Batches, Made, Spool, room_for, whole
 from clickleaf.errors import InputError
 from clickleaf.stream.coverage import coverage
 from clickleaf.stream.events import NO_IMPRESSION, UNCONFIRMED, WITNESSES, EventFormat, bare_events, end_of
@@ -61,7 +60,7 @@ def join_logs(
     site, budget = shown.site, shown.config.memory_bytes // 3
     room = room_for(site, budget)
     lists = [log.keep(partial(_read, form, log is clicked, room)) for log in (shown, clicked)]
-    events = Spool.collect(site, budget, [*lists.pop(0), *lists.pop(0)])
+    events = Spool.collect(site, budget, [*lists.pop(0), *lists.pop(0)])[0]
     clicks, impressions = events.clicked_rows, events.rows - events.clicked_rows
     if not impressions:
         raise shown.no_rows()
@@ -70,25 +69,24 @@ def join_logs(
     count = events.bucket_count(copies=2)
     buckets, room = events.buckets(partial(_bucket_of, count), count), room_for(site, budget)
     join = partial(_join_bucket, window, horizon, end, click_share, time_share, room)
-    results = [site.submit(join, buckets.pop()) for _ in range(len(buckets))]
-    joined = _summed(list(site.in_order(itemgetter(0), zip(results))))
+    marked, parts = Spool.collect(site, budget, [site.submit(join, buckets.pop()) for _ in range(len(buckets))])
+    joined = _summed(parts)
     if not len(joined.ages) and joined.counts.orphan_clicks >= _TOO_MANY_ORPHANS:
         raise InputError(
             f"None of the {clicks:,} clicks matches an impression by {', '.join(form.key)} and time. "
             "Check that both logs spell the key alike, and use the same clock."
         )
-    marked = Spool.collect(site, budget, [site.submit(getitem, result, 1) for result in results])
     return joined, sorted_by(_row_of, marked) if marked.rows else marked
 
 
-def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> list[Partition]:
+def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> Made:
     def convert(chunk: Chunk) -> Batch:
         contents = np.zeros(chunk.rows, np.uint64) if are_clicks else form.contents(chunk)
         events = bare_events(form.times(chunk), form.slots(chunk))
         return replace(events, keys=np.stack([form.keys(chunk), contents]), clicks=events.clicks + are_clicks)
 
     chunks = progress.counting(log.chunks([*form.key, *form.time]), "Reading")
-    return partitioned(parallel.in_order(convert, chunks, log.config.threads), room)
+    return partitioned(parallel.in_order(convert, chunks, log.config.threads), room), None
 
 
 def _last_times(batches: Batches) -> F64:
@@ -111,7 +109,7 @@ def _join_bucket(
     time_share: float,
     room: Room,
     bucket: list[Partition],
-) -> tuple[Joined, list[Partition]]:
+) -> Made:
     events, joiner = whole(bucket), Joiner.empty(window, horizon)
     delays, (clicked_at, first_delays) = _run(joiner, events, end)
     is_impression = events.clicks == 0
@@ -121,7 +119,7 @@ def _join_bucket(
     times = events.time[is_impression & (uniform(events.serial, "times", 0) < time_share)]
     firsts = end - clicked_at[kept], first_delays[kept]
     joined = Joined(window, joiner.horizon, joiner.counts, joiner.waiting, *firsts, times, time_share)
-    return joined, partitioned([marked], room)
+    return partitioned([marked], room), joined
 
 
 def _run(joiner: Joiner, events: Batch, end: float) -> tuple[F64, list[F64]]:

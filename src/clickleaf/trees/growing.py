@@ -122,7 +122,7 @@ class Grower:
         return self.lightgbm.early_stopping(round(3 / style.rate), verbose=False, min_delta=1e-6)
 
 
-def grow_as_one_of(style: Style, count: int, seed: int, coarse: list[bool], rows: Rows, seat: "Seat") -> Trees:
+def grow_as_one_of(style: Style, count: int, seed: int, coarse: list[bool], parts: list[Rows], seat: "Seat") -> Trees:
     """One copy's part in LightGBM's data-parallel training. Every copy ends with the same trees."""
     network = {
         "tree_learner": "data",
@@ -133,4 +133,6 @@ def grow_as_one_of(style: Style, count: int, seed: int, coarse: list[bool], rows
         "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
         "lambda_l2": _MOST_L2,
     }
+    rows = Rows._make(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    parts.clear()
     return Grower(rows, seed, seat.threads, coarse, network).grow(style, count).trees
