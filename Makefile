@@ -35,7 +35,7 @@ lock:
 
 .peers/.installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers/all
-	.peers/all/bin/python -m pip install --quiet --editable '.[charts,serve,sklearn]' --requirement benchmarks/requirements.txt
+	.peers/all/bin/python -m pip install --quiet --editable '.[charts,cluster,kafka,serve,sklearn]' --requirement benchmarks/requirements.txt
 	$(PYTHON) -m venv .peers/other
 	.peers/other/bin/python -m pip install --quiet lleaves 'llvmlite<0.45' quixstreams pyarrow
 	touch $@

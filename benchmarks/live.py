@@ -122,8 +122,16 @@ def kills() -> None:
 
 
 def freshness() -> None:
+    against_daily_retraining("default traffic", rows=850_000)
+
+
+def freshness_with_drift() -> None:
+    against_daily_retraining("twice the drift and a 10% click rate", rows=340_000, drift=2, click_rate=0.1)
+
+
+def against_daily_retraining(what: str, rows: int, **world: float) -> None:
     """Delays are cut to the window, so that both sides are scored on the same clicks."""
-    whole = traffic.simulate(850_000, days=17)
+    whole = traffic.simulate(rows, days=17, **world)
     whole["click_delay"] = whole["click_delay"].clip(upper=599)
     live = streamed(start_from(whole, 3), regrow="1d")
     losses = []
@@ -134,7 +142,7 @@ def freshness() -> None:
         losses.append((scores.log_loss, scores.rows))
     daily = sum(loss * rows for loss, rows in losses) / sum(rows for _, rows in losses)
     report(
-        "Two weeks: gain in NE over daily retraining, %",
+        f"Two weeks of {what}: gain in NE, %",
         100 * (1 - live["log_loss"] / daily),
         ">= 1",
         f"{live['tree_swaps']} swaps",
@@ -173,4 +181,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    main(real_delays, late_clicks, faults, healthy_month, storms, kills, freshness, speed, memory)
+    main(real_delays, late_clicks, faults, healthy_month, storms, kills, freshness, freshness_with_drift, speed, memory)

@@ -2,6 +2,8 @@
 
 import filecmp
 import json
+import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -74,5 +76,38 @@ def two_workers() -> None:
             report("The same, two workers' log loss over one's", losses[1] / losses[0], "<= 1.003")
 
 
+def costs() -> None:
+    """What an impression of 39 fields costs each part of a fleet. docs/production.md sizes one from these."""
+    import confluent_kafka
+    from live import traffic
+
+    from clickleaf.stream.join_topics import TopicJoiner
+
+    frame, model = traffic.simulate(500_000, days=0.25, extra_columns=26), scratch() / "default.model"
+    shown, clicked = map(traffic.messages, traffic.events_of(frame[:20_000]))
+    report("An impression as JSON, bytes", sum(map(len, shown)) / len(shown))
+    cluster = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    broker = next(iter(cluster.list_topics(timeout=10).brokers.values()))
+    for topic, messages in (("shown", shown), ("clicked", clicked)):
+        for message in messages:
+            cluster.produce(topic, message, json.loads(message)["request_id"])
+    cluster.flush()
+    for out in ("warm", "timed"):
+        topics = [f"kafka://{broker.host}:{broker.port}/{topic}" for topic in ("shown", "clicked", out)]
+        start = time.process_time()
+        joined = TopicJoiner(*topics[:2], "10m", topics[2]).run(until_end=True, complete=True)["impressions"]
+    report("A joiner, with the broker in its process: CPU µs a row", 1e6 * (time.process_time() - start) / joined)
+
+    events = scratch() / "joined.jsonl"
+    events.write_bytes(b"\n".join(traffic.messages(frame[100_000:])))
+    for recipe in ("auto", "online"):
+        clickleaf.train(frame[:100_000], "click", time="time", label_delay="10m", recipe=recipe).save(model)
+        with tempfile.TemporaryDirectory() as state:
+            finished = run(*CLICKLEAF, "stream", model, "--joined", events, "--state", state, "--until-end")
+            kept = sum(path.stat().st_size for path in Path(state).glob("kept/joined*"))
+        detail = f"logging {kept / 400_000:.0f} bytes a row"
+        report(f"The trainer on JSON, --recipe {recipe}: µs a row", 1e6 * finished.seconds / 400_000, "", detail)
+
+
 if __name__ == "__main__":
-    main(tenfold, beside_lightgbm, same_results, two_workers)
+    main(tenfold, beside_lightgbm, same_results, two_workers, costs)

@@ -74,6 +74,8 @@ def test_frames_and_dask_frames(client, model, log):
     frame = dask.dataframe.from_pandas(log, npartitions=3)
     for data, cluster in ((log, client), (frame, client), (frame, None)):
         assert np.array_equal(model.predict(data, cluster=cluster), model.predict(log))
+    with client.as_current():
+        assert np.array_equal(model.predict(frame), model.predict(log))
     assert np.array_equal(clickleaf.train(frame, "click", cluster=client).predict(log), model.predict(log))
 
 
@@ -90,7 +92,7 @@ def test_mixed_learners_are_as_good(learner, client, files, later):
     options = {"recipe": "online", "learner": learner, "tree_rows": 10_000, "bits": 16}
     models = (clickleaf.train(files / "log.parquet", "click", cluster=c, **options) for c in (None, client))
     here, there = (clickleaf.evaluate(model, later).log_loss for model in models)
-    assert there == pytest.approx(here, rel=0.006)  # so few rows are mixed only four times
+    assert there == pytest.approx(here, rel=0.006)  # so few rows leave the copies little to agree on
 
 
 def test_many_classes(client, files, later):

@@ -78,3 +78,8 @@ def lowest_bit(typing: Any, word: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(1))
 
     return numba.int64(numba.uint64), emit
+
+
+@operation
+def set_bits(typing: Any, word: Any) -> Any:
+    return numba.int64(numba.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])

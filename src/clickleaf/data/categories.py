@@ -12,6 +12,7 @@ from clickleaf.data.chunk import (
     LIST_SEPARATORS,
     Cells,
     as_text,
+    bitmap,
     fixed_width,
     is_binary,
     is_list,
@@ -37,21 +38,26 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
         whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
         hash_integers(seed, np.where(whole, values, 0).astype(np.int64), out)
         if not whole.all():
-            out[~whole] = hash_array(as_text(array.filter(~whole)), seed)
+            out[~whole] = hash_array(
+                as_text(array.filter(pa.Array.from_buffers(pa.bool_(), len(whole), [None, bitmap(~whole)]))), seed
+            )
     else:
-        hash_text(seed, *_composed(as_text(array)), out)
+        texts = as_text(array)
+        if not hash_text(seed, *text_buffers(texts), out) and not _is_settled(texts):
+            hash_text(seed, *_composed(texts), out)
         return out
     if array.null_count:
         out[nulls(array)] = key_of(seed, "")
     return out
 
 
+def _is_settled(texts: pa.Array) -> bool:
+    offsets, data = text_buffers(texts)
+    return is_binary(texts) or is_composed(data[offsets[0] : offsets[-1]].tobytes())
+
+
 def _composed(texts: pa.Array) -> tuple[Array, U8]:
     """Text buffers in which an accented letter has one spelling, whichever system wrote it."""
-    offsets, data = text_buffers(texts)
-    used = data[offsets[0] : offsets[-1]]
-    if used.max(initial=0) < 128 or is_binary(texts) or is_composed(used.tobytes()):
-        return offsets, data
     values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
     return text_buffers(text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values]))
 

@@ -129,7 +129,9 @@ def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 
 
 @kernel()
-def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
+def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> bool:
+    """Returns whether all of it was ASCII."""
+    seen = np.uint64(0)
     for row in range(len(out)):
         start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
         if length <= 8 and start + 8 <= len(data):
@@ -137,9 +139,12 @@ def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> None:
             word, used = load_word(data, start), _first_bytes(length)
             low_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO)) & ~word & _EVERY_BYTE * np.uint64(128) & used
             if not low_bytes and _meaning(word & used) == -1:
-                out[row] = combine(seed + np.uint64(length), word & used)
+                out[row], seen = combine(seed + np.uint64(length), word & used), seen | word & used
                 continue
         out[row] = hash_cell(seed, data, start, start + length)
+        for at in range(start, start + length, 8):
+            seen |= _word(data, at, min(start + length - at, 8))
+    return not seen & _EVERY_BYTE * np.uint64(128)
 
 
 @kernel()

@@ -6,6 +6,7 @@ from functools import partial
 from operator import attrgetter
 
 import numpy as np
+import pyarrow as pa
 
 from clickleaf import progress
 from clickleaf.arrays import F64, Array
@@ -23,6 +24,7 @@ def in_learning_order(log: Log, read: Callable[[Log], Batches], budget: int, fir
     """By time if there is one. Otherwise as they came, unless they are grouped by label: then shuffled."""
     site, order = log.site, _Order()
     spool, orders = Spool.collect(site, budget, log.keep(partial(_read, read, room_for(site, budget))), first_serial)
+    pa.default_memory_pool().release_unused()
     for later in orders:
         order.extend(later)
     if not spool.rows:

@@ -26,7 +26,8 @@ _FORMULA = r"^([=@\t\r]|[+-][\w.,-]*[^\w.,-])"
 
 def from_numpy(values: Array, missing: Array | None = None) -> pa.Array:
     """`pa.array` would import pandas, which takes longer than many a command."""
-    buffers = [None if missing is None else bitmap(~missing), pa.py_buffer(np.ascontiguousarray(values))]
+    data = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if missing is None else bitmap(~missing), data]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
@@ -58,7 +59,7 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
             if codec := compression_of(str(path)):
                 sink = stack.enter_context(pa.CompressedOutputStream(pa.PythonFile(sink, "w"), codec))
         if form == "parquet":
-            _write_parquet(counted(), first.schema, sink)
+            _write_parquet(counted(), first, sink)
         elif form == "jsonl":
             for table in counted():
                 sink.write(msgspec.json.Encoder().encode_lines(table.to_pylist()))
@@ -67,13 +68,22 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
     return rows
 
 
-def _write_parquet(tables: Iterable[pa.Table], schema: pa.Schema, sink: Any) -> None:
+def _write_parquet(tables: Iterable[pa.Table], first: pa.Table, sink: Any) -> None:
     from pyarrow import parquet
 
-    schema = pa.schema([field.with_type(pa.string()) if field.type == pa.null() else field for field in schema])
-    with parquet.ParquetWriter(sink, schema, compression="zstd") as writer:
+    schema = pa.schema([field.with_type(pa.string()) if field.type == pa.null() else field for field in first.schema])
+    # Dictionaries of ids that never repeat, and the least and greatest of any text, would be a third of the work.
+    repeating = [name for name, column in zip(schema.names, first[:2000].columns, strict=True) if _repeats(column)]
+    ordered = [field.name for field in schema if pa.types.is_primitive(field.type)]
+    with parquet.ParquetWriter(
+        sink, schema, compression="zstd", use_dictionary=repeating, write_statistics=ordered
+    ) as writer:
         for table in tables:
             writer.write_table(table.cast(schema))
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    return not column.type.num_fields and len(column.unique()) < len(column) / 4
 
 
 def _write_csv(tables: Iterable[pa.Table], names: list[str], separator: str, sink: Any) -> None:

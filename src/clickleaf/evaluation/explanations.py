@@ -10,7 +10,7 @@ import numpy as np
 from clickleaf.arrays import F64, Array
 from clickleaf.data.batch import Bags, Batch, offsets_of
 from clickleaf.data.chunk import Chunk
-from clickleaf.data.log import Data
+from clickleaf.data.source import Data
 from clickleaf.display import cell, html_table
 from clickleaf.errors import InputError
 from clickleaf.features.variables import Variable

@@ -10,8 +10,8 @@ from clickleaf.arrays import F64
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import read_keys
 from clickleaf.data.chunk import Chunk
-from clickleaf.data.log import Data
 from clickleaf.data.numbers import read_numbers
+from clickleaf.data.source import Data
 from clickleaf.errors import InputError
 from clickleaf.metrics import Interval
 from clickleaf.model.click_model import ClickModel

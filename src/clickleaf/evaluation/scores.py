@@ -9,7 +9,8 @@ from clickleaf import metrics, progress
 from clickleaf.arrays import F64
 from clickleaf.cluster.site import Cluster
 from clickleaf.config import seconds
-from clickleaf.data.log import Data, Log
+from clickleaf.data.log import Log
+from clickleaf.data.source import Data
 from clickleaf.display import cell, html_table
 from clickleaf.errors import InputError, listed
 from clickleaf.evaluation.diagnostics import diagnose
@@ -18,6 +19,8 @@ from clickleaf.files import PathLike, check_output
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model.class_model import TOP, ClassModel
 from clickleaf.model.click_model import ClickModel
+
+_WORTH_POOLING = 100_000
 
 
 class Evaluation(Scores, frozen=True, omit_defaults=True):
@@ -89,6 +92,9 @@ def _scorecards(log: Log, asked: Questions) -> Iterator[Scorecard]:
     whole = Scorecard()
     for card in frozen(log, asked):
         whole.merge(card)
+    for tally in (whole.model, whole.baseline) if log.is_piece else ():
+        if tally.cells > _WORTH_POOLING:  # so that little travels, and the client has little to do
+            tally.pool()
     yield whole
 
 

@@ -17,6 +17,7 @@ Sparse = tuple[I64, U16, U32, F32]
 """Offsets, fields, hashes and values."""
 
 _TILE = 256  # rows at a time: their outputs stay in the fastest cache while columns are read in turn
+_MOST_SHARED = 32_768
 _NUMBERS, _LEAVES = np.uint64(1 << 62), np.uint64(1 << 61)
 
 
@@ -86,15 +87,18 @@ class Inputs(msgspec.Struct):
         _hash_rows(keys, batch.numbers, self.binned, self.edge_offsets, self.edges, crossed, leaves, hashes)
         if self.bag_fields and len(batch.bags.keys):
             return _with_bags(hashes, np.array(fixed, np.uint16), batch.bags, np.array(self.bag_fields, np.uint16))
-        offsets, fields, ones = _regular(fixed, 1 << (rows - 1).bit_length())
+        shared = rows <= _MOST_SHARED
+        offsets, fields, ones = _shared(fixed, 1 << (rows - 1).bit_length()) if shared else _regular(fixed, rows)
         return offsets[: rows + 1], fields[: hashes.size], hashes.ravel(), ones[: hashes.size]
 
 
-@lru_cache(maxsize=8)
 def _regular(fields: tuple[int, ...], rows: int) -> tuple[I64, U16, F32]:
-    """Without sets every row has the same shape, so batches can share these."""
     width = len(fields)
     return (np.arange(rows + 1) * width, np.tile(np.array(fields, np.uint16), rows), np.ones(rows * width, np.float32))
+
+
+# Without sets every row has the same shape, so batches can share these.
+_shared = lru_cache(maxsize=8)(_regular)
 
 
 @kernel()

@@ -13,9 +13,10 @@ from clickleaf.features.rates import BAG_SUMMARIES, Cross, Rates, check_crosses,
 from clickleaf.features.table import RateTable, find
 from clickleaf.features.variables import Variable
 from clickleaf.jit import kernel
+from clickleaf.parallel import spans
 
 _LARGEST = 1e30
-_MOST_MEMBERS = 256
+_MOST_MEMBERS, _KEYS_AT_ONCE = 256, 1_000_000
 
 
 class Treatments(msgspec.Struct, dict=True):
@@ -73,8 +74,13 @@ class Treatments(msgspec.Struct, dict=True):
         at = len(self.origins)
         np.clip(batch.numbers - self.origins[:, None], -_LARGEST, _LARGEST, out=out[:at], casting="unsafe")
         impact, prevalence = out[at : at + 2 * coded].reshape(2, coded * rows)
-        keys = stack_crosses(batch.keys, self.crosses).ravel()
-        self.rates.codes(keys, None if folds is None else np.tile(folds, coded), impact, prevalence)
+        for some in spans(coded, 1 + _KEYS_AT_ONCE // max(rows, 1)):
+            keys, cells = (
+                stack_crosses(batch.keys, self.crosses[some]).ravel(),
+                slice(some.start * rows, some.stop * rows),
+            )
+            left_out = None if folds is None else np.tile(folds, some.stop - some.start)
+            self.rates.codes(keys, left_out, impact[cells], prevalence[cells])
         at += 2 * coded
         if self.bag_columns:
             summaries = out[at : at + len(BAG_SUMMARIES) * self.bag_columns]

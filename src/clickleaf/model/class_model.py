@@ -9,8 +9,9 @@ import numpy as np
 from clickleaf.arrays import F64, I64, Array, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Data, Log
+from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
+from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.learners import AnyClassLearner

@@ -11,8 +11,9 @@ from clickleaf import parallel
 from clickleaf.arrays import F32, F64, U8, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import PIECE_ROWS, Batch, in_pieces
-from clickleaf.data.log import Data, Log
+from clickleaf.data.log import Log
 from clickleaf.data.records import plain_batch
+from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design

@@ -82,7 +82,7 @@ class Drafting:
 
     def swing(self) -> float:
         """How far the log's hours stray from the trial head."""
-        return volatility(self.sample, np.concatenate(self.framing.part(self.sample).map(self._head.logits, 1)))
+        return volatility(self.sample, np.concatenate([*self.framing.part(self.sample).map(self._head.logits, 1)]))
 
     @cached_property
     def _whole(self) -> Part:
@@ -109,7 +109,7 @@ class Drafting:
 
     def sample_logits(self, head: Head) -> F64:
         """Without the periods' terms, as predictions are."""
-        logits = np.concatenate(self._whole.map(head.logits, self.schema.config.threads))
+        logits = np.concatenate([*self._whole.map(head.logits, self.schema.config.threads)])
         return np.asarray(logits - (self._whole.batch.offset - self.sample.offset))
 
     def _grow(self, style: Style, count: int) -> Forest:

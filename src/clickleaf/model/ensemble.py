@@ -1,6 +1,6 @@
 """Fitting a head's base: the forest, and the members that are blended with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -55,7 +55,7 @@ class _Candidate:
     def _examples(self, batch: Batch, frame: F32 | None) -> Examples:
         return self.encoder(batch, frame, None, self.bias + batch.offset)
 
-    def _lessons(self, part: Part) -> list[Examples]:
+    def _lessons(self, part: Part) -> Iterable[Examples]:
         return part.map(self._examples, 1, np.argsort(uniform(part.batch.serial, "members", self.config.seed)))
 
     def _create(self, sample: Examples, scale: float) -> Learner:
@@ -66,7 +66,7 @@ class _Candidate:
         lessons, asked = self._lessons(train), self._examples(*held)
 
         def attempt(scale: float) -> Trial:
-            learner = self._create(lessons[0], self.scale * scale)
+            learner = self._create(asked, self.scale * scale)
 
             def judge() -> tuple[F64, F64]:
                 logits = learner.logits(asked)
@@ -74,13 +74,13 @@ class _Candidate:
 
             return with_early_stopping(learner, lessons, judge, self.most_passes)
 
-        cheap = len(train.batch) < sum(len(lesson.hashes) for lesson in lessons) // 2 < _SEARCHED_INPUTS
+        cheap = len(train.batch) < len(asked.hashes) * len(train.batch) / asked.rows // 2 < _SEARCHED_INPUTS
         trial = search_rate(attempt, 0, 3 if cheap else 0)
         return replace(self, scale=self.scale * trial.scale, passes=trial.passes), trial.outputs
 
     def fit(self, whole: Part) -> Member:
         lessons = self._lessons(whole)
-        learner = self._create(lessons[0], self.scale)
+        learner = self._create(self._examples(*whole.some(100)), self.scale)
         for number in range(1, self.passes + 1):
             learn_pass(learner, lessons, number)
         return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]

@@ -11,9 +11,10 @@ from clickleaf.arrays import Array
 from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Data, LearnedFile, Log
+from clickleaf.data.log import LearnedFile, Log
 from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.schema import Schema
+from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool
 from clickleaf.data.times import Moment
 from clickleaf.display import html_table

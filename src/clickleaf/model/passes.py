@@ -10,7 +10,7 @@ from clickleaf.learners.mixing import mix
 
 Lesson = Callable[[Batch], Examples]
 
-_RUNS_HERE, _FEWEST_MIXINGS = 32, 6
+_RUNS_HERE = 32
 _MOST_ROWS_APART = 20_000_000
 
 
@@ -19,13 +19,14 @@ def learn_over(
 ) -> Iterator[int]:
     """Yields how many rows it has been through, counting every pass. It starts after `done` of them."""
     site, shared = spool.site, spool.site.share(lesson)
-    most = max(_FEWEST_MIXINGS, spool.rows // (site.lanes * _MOST_ROWS_APART)) if site.remote else _RUNS_HERE
+    # More copies stray further apart, and so are mixed more often.
+    mixings = max(2 + site.lanes.bit_length(), spool.rows // (site.lanes * _MOST_ROWS_APART))
     if not spool.rows:
         return
     with progress.task("Learning", passes * spool.rows - done) as advance:
         for number in range(1 + done // spool.rows, passes + 1):
             first = spool.kept[0].first_serial + done % spool.rows
-            for run in spool.after(first).runs(most):
+            for run in spool.after(first).runs(mixings if site.remote else _RUNS_HERE):
                 run.fold(learner, _learn, mix, shared, number, first, threads)
                 rows = run.rows - max(first - run.kept[0].first_serial, 0)
                 advance(rows)

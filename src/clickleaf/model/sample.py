@@ -1,8 +1,8 @@
 """The bounded sample of a log on which trees grow and settings are chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from clickleaf.errors import InputError
 from clickleaf.features.folds import Folds
 from clickleaf.trees.growing import Rows
 
-_USUAL_ROWS, _PIECE_ROWS = 500_000, 8192
+_USUAL_ROWS, _PIECE_ROWS, _KEPT_BYTES = 500_000, 8192, 150 << 20
 _NEGATIVES_PER_CLICK = 3
 _LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
 _ENOUGH_TO_JUDGE = 60  # held-out rows of the rarer outcome
@@ -44,11 +44,22 @@ class Part(NamedTuple):
 
     def map(
         self, function: Callable[[Batch, F32 | None], Result], threads: int | None, order: Array | None = None
-    ) -> list[Result]:
-        """A few rows at a time, so that nothing as large as the sample is made on the way."""
-        rows = np.arange(len(self.batch)) if order is None else order
-        pieces = parallel.spans(len(rows), _PIECE_ROWS)
-        return list(parallel.in_order(lambda span: function(*self.take(rows[span])), pieces, threads))
+    ) -> Iterable[Result]:
+        """A few rows at a time. It can be gone through again, and for a large sample is then made again."""
+        pieces = _Pieces(self, function, threads, np.arange(len(self.batch)) if order is None else order)
+        return pieces if self.frame is not None and self.frame.nbytes > _KEPT_BYTES else list(pieces)
+
+
+@dataclass(frozen=True)
+class _Pieces(Generic[Result]):
+    part: Part
+    function: Callable[[Batch, F32 | None], Result]
+    threads: int | None
+    order: Array
+
+    def __iter__(self) -> Iterator[Result]:
+        spans = parallel.spans(len(self.order), _PIECE_ROWS)
+        return parallel.in_order(lambda span: self.function(*self.part.take(self.order[span])), spans, self.threads)
 
 
 @dataclass(frozen=True)

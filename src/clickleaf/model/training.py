@@ -14,9 +14,10 @@ from clickleaf.data import paths
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.chunk import fold
 from clickleaf.data.inference import infer_schema
-from clickleaf.data.log import Data, Log
+from clickleaf.data.log import Log
 from clickleaf.data.ordering import in_learning_order, is_mixed
 from clickleaf.data.schema import Schema
+from clickleaf.data.source import Data
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike, absolute

@@ -1,6 +1,6 @@
 """Making a learner, and choosing its rate and its passes on held-out rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -65,13 +65,13 @@ class Trial:
         return bool(gains.mean() > doubt * gains.std(ddof=1) / np.sqrt(_RUNS))
 
 
-def learn_pass(learner: Learner, lessons: list[Examples], number: int) -> None:
+def learn_pass(learner: Learner, lessons: Iterable[Examples], number: int) -> None:
     for examples in lessons:
         learner.learn_pass(examples, number)
 
 
 def with_early_stopping(
-    learner: Learner, lessons: list[Examples], judge: Callable[[], tuple[F64, F64]], most: int
+    learner: Learner, lessons: Iterable[Examples], judge: Callable[[], tuple[F64, F64]], most: int
 ) -> Trial:
     best = None
     for passes in range(1, most + 1):

@@ -4,16 +4,18 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from clickleaf.arrays import F64, U64
 from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, Chunk, fold, no_column
+from clickleaf.data.chunk import Cells, Chunk, fixed_width, fold, no_column, nulls
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_times
+from clickleaf.data.writers import from_numpy
 from clickleaf.features.rates import stack_crosses
 
 REQUEST, ITEM, TIME = "request_id", "item_id", "time"
@@ -70,8 +72,19 @@ class EventFormat(msgspec.Struct):
         for name, array in chunk.columns.items():
             if fold(name) not in map(fold, self.time) and not array.type.num_fields:
                 seed = seed_of(name)
-                digest += hash_array(array, seed) - key_of(seed, "")
+                digest += _digest(array, seed) - key_of(seed, "")
         return digest
+
+
+def _digest(array: pa.Array, seed: np.uint64) -> U64:
+    """A fraction goes by its bits: spelling it out, as its key would need, is slow."""
+    if not pa.types.is_floating(array.type):
+        return hash_array(array, seed)
+    values = fixed_width(array, np.float64)
+    missing = nulls(array) | ~np.isfinite(values)
+    whole = np.where(missing, 0, np.trunc(values))
+    fractions = np.where(missing, 0, values - whole).view(np.uint64)
+    return hash_array(from_numpy(whole.clip(-1e18, 1e18), missing), seed) + fractions * seed
 
 
 def bare_events(time: F64, slots: F64 | None = None) -> Batch:

@@ -110,7 +110,8 @@ def _join_bucket(
     room: Room,
     bucket: list[Partition],
 ) -> Made:
-    events, joiner = whole(bucket), Joiner.empty(window, horizon)
+    events = whole(bucket)
+    joiner = Joiner.empty(window, horizon, room=len(events))
     delays, (clicked_at, first_delays) = _run(joiner, events, end)
     is_impression = events.clicks == 0
     rows = np.flatnonzero(is_impression & ~np.isnan(delays))

@@ -15,7 +15,8 @@ from clickleaf.cluster.site import Cluster, ClusterError
 from clickleaf.config import configure, seconds
 from clickleaf.data import paths
 from clickleaf.data.chunk import fold
-from clickleaf.data.log import COVERAGE, Data, Log
+from clickleaf.data.log import COVERAGE, Log
+from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool
 from clickleaf.data.writers import from_numpy, write_tables
 from clickleaf.errors import InputError
@@ -87,7 +88,7 @@ class _Job:
             missed = np.isnan(delays)
             labels = from_numpy((~missed).astype(np.int8)), from_numpy(delays, missed), from_numpy(missed * 0 + covered)
             table = pa.Table.from_arrays([*table.columns, *labels], [*table.column_names, *_ADDED])
-            yield table.filter(delays != WITHHELD) if (delays == WITHHELD).any() else table
+            yield table.filter(from_numpy(delays != WITHHELD)) if (delays == WITHHELD).any() else table
 
 
 @contextmanager

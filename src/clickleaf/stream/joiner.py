@@ -69,8 +69,8 @@ class Joiner(msgspec.Struct, dict=True):
         require(self.early_keys.shape == self.early_time.shape == (len(self.early_keys),), "clicks")
 
     @classmethod
-    def empty(cls, window: float, horizon: float) -> "Joiner":
-        return cls(window, max(horizon, window), _blank(1024), 0, 0, np.empty(0, np.uint64), np.empty(0), Counts())
+    def empty(cls, window: float, horizon: float, room: int = 1024) -> "Joiner":
+        return cls(window, max(horizon, window), _blank(room), 0, 0, np.empty(0, np.uint64), np.empty(0), Counts())
 
     @property
     def waiting(self) -> int:

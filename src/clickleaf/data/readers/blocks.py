@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from clickleaf import stores
 from clickleaf.data.paths import STDIN, compression_of
+from clickleaf.data.readers.plain_cells import count_lines
 from clickleaf.errors import InputError
 
 BLOCK_BYTES = 4 << 20
@@ -36,7 +37,7 @@ class Block:
 
     @cached_property
     def lines(self) -> int:
-        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n")))
+        return count_lines(np.frombuffer(self.data, np.uint8))
 
     def at(self, lines_in: int) -> str:
         return f"{self.source}, line {self.first_line + lines_in}"

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import I32, U8
-from clickleaf.intrinsics import copy_16_bytes, lowest_bit, matching_bytes
+from clickleaf.intrinsics import copy_16_bytes, lowest_bit, matching_bytes, set_bits
 from clickleaf.jit import kernel
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
@@ -30,6 +30,16 @@ def split_plain(block: bytes, lines: int, columns: int, separator: str, quoted: 
 
 
 @kernel()
+def count_lines(data: U8) -> int:
+    whole, lines = len(data) // 64 * 64, 0
+    for start in range(0, whole, 64):
+        lines += set_bits(matching_bytes(data, start, _NEWLINE))
+    for byte in data[whole:]:
+        lines += byte == _NEWLINE
+    return lines
+
+
+@kernel()
 def _find_ends(data: U8, separator: int, quote: int, lines: int, columns: int, ends: I32) -> bool:
     """`ends[1:]` become the positions of the separators and line ends, 64 bytes at a step."""
     ends[0], found, cells = -1, np.uint64(1), np.uint64(lines * columns)
@@ -41,9 +51,7 @@ def _find_ends(data: U8, separator: int, quote: int, lines: int, columns: int, e
         while marks:
             ends[found] = start + lowest_bit(marks)
             found, marks = found + np.uint64(1), marks & (marks - np.uint64(1))
-        marks = matching_bytes(data, start, _RETURN)
-        while marks:
-            returns, marks = returns + 1, marks & (marks - np.uint64(1))
+        returns += set_bits(matching_bytes(data, start, _RETURN))
     for at in range(whole, len(data)):
         if found > cells or data[at] == quote:
             return False

@@ -6,8 +6,9 @@ from typing import Any
 from clickleaf import progress
 from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
-from clickleaf.data.log import Data, Log
+from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
+from clickleaf.data.source import Data
 from clickleaf.data.times import Moment
 from clickleaf.errors import InputError, suggest
 from clickleaf.evaluation.findings import Finding

@@ -9,8 +9,8 @@ from clickleaf.arrays import F64
 from clickleaf.cluster.site import Cluster
 from clickleaf.config import seconds
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Data
 from clickleaf.data.sampling import keep_negatives, keep_rows
+from clickleaf.data.source import Data
 from clickleaf.data.times import to_local
 from clickleaf.errors import InputError
 from clickleaf.evaluation.findings import Finding, Plot
