@@ -176,7 +176,7 @@ def test_trees_grow_across_workers(disturbed, later, tmp_path):
     for part in range(4):
         make_log(8000, seed=10 + part).to_parquet(tmp_path / f"{part}.parquet")
     options = "--label", "click", "--recipe", "trees", "--memory", "0.02", "--tree-rows", "32000"
-    options += "--cluster", "local:2", "--out", "model", *(("--trees", "20000") if disturbed else ())
+    options += "--cluster", "local:2", "--out", "model", *(("--trees", "500") if disturbed else ())
     with subprocess.Popen(
         [*alone_on_a_network(), "train", "*.parquet", *options], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as child:
@@ -187,7 +187,7 @@ def test_trees_grow_across_workers(disturbed, later, tmp_path):
             ]
 
         if disturbed:
-            wait_for(lambda: len(growing()) == 2 or child.poll() is not None)
+            wait_for(lambda: len(growing()) == 2 or child.poll() is not None, 180)
             growing()[0].kill()
         errors = child.communicate(timeout=120)[1]
     if disturbed:

@@ -63,7 +63,7 @@ def test_history_is_a_decayed_count(small):
     readings = dict(zip((v.name for v in history.variables(schema)), history.meet(batch)[1:, -1], strict=True))
     age = batch.time[-1] - batch.time - 1800
     same_ad = (batch.keys[0] == batch.keys[0, -1]) & (age >= 0)
-    assert np.expm1(readings["ad_count_3h"]) == pytest.approx(np.sum(0.5 ** (age[same_ad] / 10_800)), rel=1e-5)
+    assert np.expm1(readings["ad_count_2h"]) == pytest.approx(np.sum(0.5 ** (age[same_ad] / 7200)), rel=1e-5)
 
 
 def test_a_full_table_keeps_its_frequent_keys():

@@ -34,7 +34,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    return f"There are: {listed(by_folded.values())}."
+    return f"There are: {listed(by_folded.values())}." if by_folded else ""
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:

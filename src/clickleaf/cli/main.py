@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from typing import Annotated, Any, cast
 
@@ -70,6 +71,7 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # LightGBM's, which would crawl beside any busy process
     if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
         sys.modules["sklearn"] = cast(Any, None)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()
     gc.freeze()  # likewise at exit

@@ -51,7 +51,9 @@ def evaluate(
     baseline: Annotated[
         str | None, typer.Option(metavar="COL", help="Another model's predictions to compare with.")
     ] = None,
-    against: Annotated[str | None, typer.Option(metavar="MODEL", help="Another model to compare with.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Another model to compare with; replayed too.")
+    ] = None,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write charts, as one page.")] = None,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="With many classes, the k of top-k accuracy.")] = 5,
     cluster: Cluster = None,

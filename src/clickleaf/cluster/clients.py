@@ -4,7 +4,6 @@ import asyncio
 import logging
 import pickle
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from typing import Any
 import dask
 import distributed
 import psutil
+from distributed.gc import disable_gc_diagnosis
 
 from clickleaf import parallel
 from clickleaf.cluster.site import Cluster, ClusterError
@@ -38,7 +38,9 @@ def client_of(cluster: Cluster, threads: int | None) -> Iterator[distributed.Cli
     else:
         try:
             client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, TypeError) as error:
+        except (ValueError, TypeError):
+            raise InputError(f"Cannot read {cluster!r} as a cluster. Write tcp://host:port or local:N.") from None
+        except OSError as error:
             raise ClusterError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from None
         with client:
             yield client
@@ -70,8 +72,10 @@ def _local(workers: int, threads: int | None) -> Iterator[distributed.Client]:
             "memory_limit": psutil.virtual_memory().total // workers,
             "local_directory": folder,
         }
-        for _ in range(workers):
-            worker = stack.enter_context(subprocess.Popen([sys.executable, "-m", __name__], stdin=subprocess.PIPE))
+        disable_gc_diagnosis()  # a Ctrl-C that arrived in its callback would be lost
+        command = [sys.executable, "-m", __name__]
+        for _ in range(workers):  # in groups of their own, so that Ctrl-C reaches only this process
+            worker = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0))
             stack.callback(worker.kill)
             assert worker.stdin
             worker.stdin.write(pickle.dumps(settings))
@@ -92,5 +96,4 @@ async def _work(settings: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     parallel.die_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     asyncio.run(_work(pickle.load(sys.stdin.buffer)))

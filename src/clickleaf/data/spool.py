@@ -144,7 +144,7 @@ class Spool:
     def buckets(self, place: Callable[[Batch], Array], count: int) -> list[list[Handle]]:
         """For each place from 0 to `count` that some row has, partitions with just its rows. The spool is used up."""
         site, kept = self.site, self.kept
-        room = room_for(site, 4 * self.budget if self.nbytes <= self.budget else 0)
+        room = room_for(site, 8 * self.budget if self.nbytes <= self.budget else 0)
         self.close()
         if count == 1:
             return [[site.submit(_opened, part.partition) for part in kept]]
@@ -162,7 +162,7 @@ class Spool:
 
 def room_for(site: Site, budget: float) -> Room:
     """Most of the budget is kept for sorting, as the system caches the file anyway. Dask does its own spilling."""
-    return Room(np.inf if site.remote else budget / 4)
+    return Room(np.inf if site.remote else budget / 8)
 
 
 def whole(partitions: list[Partition]) -> Batch:

@@ -128,18 +128,19 @@ def _rules(model: ClickModel, row: Batch, values: dict[str, Any]) -> Iterator[Ru
     effects = np.array([trees.value[span][leaf] for span, leaf in zip(spans, leaves, strict=True)])
     for tree in np.argsort(-np.abs(effects))[:_RULES].tolist():
         left, right = (children[first[tree] : first[tree + 1]].tolist() for children in (trees.left, trees.right))
-        node, conditions = ~leaves[tree], []
+        node, conditions = ~leaves[tree], dict[tuple[int, bool], str]()
         while node in left or node in right:
             went_right, node = node in right, (right if node in right else left).index(node)
             split = first[tree] + node
             feature = trees.feature[split]
-            threshold = trees.threshold[split] + (origins[feature] if feature < len(origins) else 0)
+            threshold = round(trees.threshold[split], 30) + 0.0 + (origins[feature] if feature < len(origins) else 0)
             test = f"is {'above' if went_right else 'at most'} {threshold:.4g}"
             test = (
                 "is missing" if np.isnan(x[feature, 0]) else "is in a set" if trees.flags[split] & CATEGORICAL else test
             )
-            conditions.append(f"{_subject(variables[feature], values)} {test}")
-        yield Rule(tree, float(effects[tree] * head.forest_weight), conditions[::-1])
+            # From the leaf upward, so the first test of a kind is the tightest.
+            conditions.setdefault((feature, went_right), f"{_subject(variables[feature], values)} {test}")
+        yield Rule(tree, float(effects[tree] * head.forest_weight), [*conditions.values()][::-1])
 
 
 def _subject(variable: Variable, values: dict[str, Any]) -> str:

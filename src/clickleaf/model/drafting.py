@@ -23,7 +23,7 @@ from clickleaf.model.framing import Framing, tree_rows
 from clickleaf.model.head import Head
 from clickleaf.model.last_layer import LastLayer
 from clickleaf.model.recipes import recipe_for
-from clickleaf.model.sample import Part, Thinning, split
+from clickleaf.model.sample import Part, Thinning, level_shift, split
 from clickleaf.model.tuning import Trial, learn_pass
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style, grow_as_one_of
@@ -98,6 +98,7 @@ class Drafting:
         head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
         if self.framing.fresh:  # its learner goes on learning
             head.fade(self._ensemble.durable)
+            head.bias += level_shift(self.sample_logits(head), self.sample, self.spool.rows)
         if self._recipe.learner:
             head.last = self._last.create(head, whole, self._trial.scale)
             lessons = whole.map(head.examples, self.schema.config.threads) if self.sample_is_whole else []

@@ -33,7 +33,7 @@ from clickleaf.model.recipes import recipe_for
 from clickleaf.model.sample import level_shift, plan_thinning, require_both_outcomes, split, table_bits
 
 _HISTORY_CROSSES = 6
-_LEAST_JITTER = 0.018
+_LEAST_JITTER = 0.016
 
 
 def record_held_out(model: ClickModel, held: Batch, logits: F64, rows: int) -> None:

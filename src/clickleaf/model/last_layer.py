@@ -96,16 +96,17 @@ class LastLayer:
             trial = replace(with_early_stopping(learner, lessons, judge, most_passes), scale=scale)
             return trial if judged else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
 
+        threads = config.threads if isinstance(lessons, list) else 1  # else making the lessons has them all
         if config.rate or not judged:
             return attempt(1.0)
         with progress.task("Choosing the learning rate"):
             if self.tracking:
                 most = _scale_within(self.jitter, blueprint, frequencies)
                 scales = [most / RATE_STEP**step for step in range(_TRACKER_TRIALS)]
-                return min(parallel.in_order(attempt, scales, config.threads), key=lambda trial: trial.loss)
+                return min(parallel.in_order(attempt, scales, threads), key=lambda trial: trial.loss)
             if _has_base(head):  # too high a rate would overfit the log's last hours
-                return search_rate(attempt, -1, 5, doubt=2.5, threads=config.threads)
-            return search_rate(attempt, -5, 5, threads=config.threads)
+                return search_rate(attempt, -1, 5, doubt=2.5, threads=threads)
+            return search_rate(attempt, -5, 5, threads=threads)
 
 
 def _has_base(head: Head) -> bool:

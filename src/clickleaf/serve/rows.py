@@ -50,7 +50,7 @@ def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str,
             value = None
         if value is _ABSENT and name not in config.optional and name != config.position:
             hint = suggest(name, [key for key in row if key not in found]).replace("Did you mean", "Is it misspelt as")
-            raise InputError(f"{where} lacks {name!r}. Send null for a missing value. {hint}")
+            raise InputError(f"{where} lacks {name!r}. Send null for a missing value. {hint}".rstrip())
         if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, list | dict) for v in value)):
             raise InputError(f"{where}: {name!r} is nested. Send a plain value, or a list of them.")
         found[name] = None if value is _ABSENT else value

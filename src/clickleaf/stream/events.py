@@ -99,9 +99,16 @@ def _column(chunk: Chunk, spellings: Sequence[str]) -> Cells:
     return cells
 
 
+def has_events(chunk: Chunk) -> bool:
+    """Any but heartbeats."""
+    return bool(np.isnan(optional_numbers(chunk, HEARTBEAT)).any())
+
+
 def default_key(samples: Iterable[Chunk]) -> tuple[str, ...]:
     """The item is part of the key if impressions and clicks both name it."""
-    return (REQUEST, ITEM) if all(chunk.find([ITEM]) is not None for chunk in samples) else (REQUEST,)
+    return (
+        (REQUEST, ITEM) if all(chunk.find([ITEM]) is not None for chunk in filter(has_events, samples)) else (REQUEST,)
+    )
 
 
 def end_of(times: F64) -> float:

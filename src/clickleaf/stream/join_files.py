@@ -21,7 +21,7 @@ from clickleaf.data.spool import Spool
 from clickleaf.data.writers import from_numpy, write_tables
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike, absolute, check_output
-from clickleaf.stream.events import REQUEST, TIME, EventFormat, default_key
+from clickleaf.stream.events import REQUEST, TIME, EventFormat, default_key, has_events
 from clickleaf.stream.join_buckets import WITHHELD, Joined, join_logs
 from clickleaf.stream.joiner import Counts
 
@@ -110,7 +110,7 @@ def _job(
         raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
     names = [*(key or [REQUEST]), time]
     sample = shown.sample(names)
-    key = tuple(key) or default_key([*sample[:1], *clicked.sample(names)[:1]])
+    key = tuple(key) or default_key([*list(filter(has_events, sample))[:1], *clicked.sample(names)[:1]])
     form = EventFormat(key, (time,), config.timezone, config.time_format)
     found = ((name, array.type) for chunk in sample for name, array in chunk.columns.items())
     columns = {name: kind for name, kind in found if fold(name) not in _ADDED and kind != pa.null()}

@@ -8,11 +8,10 @@ import numpy as np
 from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import Chunk, require_columns
-from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError
 from clickleaf.stream.conversion import keyed
-from clickleaf.stream.events import HEARTBEAT, REQUEST, TIME, EventFormat, default_key
+from clickleaf.stream.events import HEARTBEAT, REQUEST, TIME, EventFormat, default_key, has_events
 from clickleaf.stream.inlet import Inlet, Lane, convert_or_set_aside
 from clickleaf.stream.joining import Joining
 from clickleaf.stream.settings import Settings
@@ -112,7 +111,7 @@ class Reader:
 def event_format(parcels: Sequence[Parcel | None], settings: Settings, config: Config) -> EventFormat | None:
     """None unless the first parcel has a readable event that is no heartbeat."""
     samples = list(map(_first_readable, parcels))
-    if not samples[0] or not np.isnan(optional_numbers(samples[0], HEARTBEAT)).any():
+    if not samples[0] or not has_events(samples[0]):
         return None
     times = tuple(dict.fromkeys(filter(None, (settings.time, config.time, TIME))))
     spelled = config.time_format if not config.time or samples[0].find([config.time]) else None
