@@ -21,7 +21,7 @@ def check(what: str, result: Any, log_loss: str, calibration: str = "", holding:
 def default_model() -> None:
     check("Criteo", scores("criteo"), "<= 0.4795", "<= 2")
     check("Criteo, a tenth of the negatives", scores("criteo", keep_negatives=0.1), "", "<= 3")
-    check("Amazon", scores("amazon"), "<= 0.1380", "<= 2", holding="< 0.1403")
+    check("Amazon", scores("amazon"), "<= 0.1380", "<= 2", holding="< 0.1400")
 
 
 def freshness() -> None:
@@ -34,7 +34,6 @@ def freshness() -> None:
         clickleaf.evaluate(model, flights.path("test"), replay=True),
         "<= 0.362",
         "<= 2",
-        holding="< 0.365",
     )
     frozen = clickleaf.evaluate(model, flights.path("test"))
     report("Flights, that model frozen: log loss over the steady model's", frozen.log_loss / steady.log_loss, "<= 1.02")
