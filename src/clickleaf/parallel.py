@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,6 +54,17 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], threads: int | None) -> list[Result]:
+    """`map` of a few long jobs, which share the threads among them."""
+    share = max(thread_count(threads) // max(len(items), 1), 1)
+
+    def run(item: Item) -> Result:
+        with at_most(share):
+            return function(item)
+
+    return list(in_order(run, items, threads))
 
 
 def spans(rows: int, size: int) -> list[slice]:

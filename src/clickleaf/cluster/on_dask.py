@@ -15,7 +15,8 @@ from dask.utils import funcname
 
 import clickleaf
 from clickleaf import parallel
-from clickleaf.cluster.site import ClusterError, Handle, Result, Site
+from clickleaf.cluster.site import ClusterError, Handle, Site
+from clickleaf.parallel import Result
 
 PATIENCE = 60.0
 """Seconds for which a cluster may be without a worker."""

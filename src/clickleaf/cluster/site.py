@@ -3,18 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from clickleaf import parallel
 from clickleaf.errors import needs_extra
+from clickleaf.parallel import Result
 
 Handle = Any
 """Stands for a value, and stays where the value is. A task is given the values of its handles, in lists too."""
 
 Cluster = Any
 """A scheduler's address, `local:N` for so many workers on this machine, or a Dask client."""
-
-Result = TypeVar("Result")
 
 
 class ClusterError(OSError):
@@ -56,12 +55,7 @@ class Site:
         if self.lanes > threads < len(items):
             handles = list(map(self.share, shared))
             return list(map(self.fetch, [self.submit(function, x, *handles, lane=n) for n, x in enumerate(items)]))
-
-        def run(item: Any) -> Result:
-            with parallel.at_most(max(threads // len(items), 1)):
-                return function(item, *shared)
-
-        return list(parallel.in_order(run, items, threads))
+        return parallel.side_by_side(lambda item: function(item, *shared), items, threads)
 
     def in_order(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """The result of each call, with only a few running ahead of the consumer."""

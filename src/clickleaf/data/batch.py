@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from clickleaf import parallel
 from clickleaf.arrays import F32, F64, I64, U16, U64, Array
+from clickleaf.parallel import Result
 
 Rows = slice | Array
-Result = TypeVar("Result")
 
 PIECE_ROWS = 2048
 

@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from clickleaf import parallel
-from clickleaf.cluster.site import Result
 from clickleaf.config import Config
 from clickleaf.data import paths
 from clickleaf.data.batch import Batch
@@ -20,6 +19,7 @@ from clickleaf.data.source import Data, Source
 from clickleaf.data.times import Moment, read_moment
 from clickleaf.errors import InputError
 from clickleaf.files import absolute
+from clickleaf.parallel import Result
 
 COVERAGE = "click_coverage"
 """The column in which `join` says what share of clicks its window caught."""

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, Self
 
 from clickleaf import parallel
-from clickleaf.cluster.site import Cluster, Handle, Result, Site, connect
+from clickleaf.cluster.site import Cluster, Handle, Site, connect
 from clickleaf.config import Config
 from clickleaf.data import paths
 from clickleaf.data.chunk import Chunk, PendingChunk
@@ -18,6 +18,7 @@ from clickleaf.data.readers.blocks import Span
 from clickleaf.data.readers.frames import is_dask_frame
 from clickleaf.errors import InputError, without_secrets
 from clickleaf.files import absolute
+from clickleaf.parallel import Result
 
 Data = Any
 """Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from clickleaf.arrays import Array
-from clickleaf.cluster.site import Handle, Result, Site
+from clickleaf.cluster.site import Handle, Site
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.partition import Partition, Room, Totals, partitioned
-from clickleaf.parallel import spans
+from clickleaf.parallel import Result, spans
 
 BATCH_ROWS = 16_384
 _PARTITIONS_A_TASK = 6  # a worker must have all of a task's inputs in memory at once

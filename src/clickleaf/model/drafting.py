@@ -23,10 +23,12 @@ from clickleaf.model.framing import Framing, tree_rows
 from clickleaf.model.head import Head
 from clickleaf.model.last_layer import LastLayer
 from clickleaf.model.recipes import recipe_for
-from clickleaf.model.sample import Part, Thinning, level_shift, split
-from clickleaf.model.tuning import Trial, learn_pass
+from clickleaf.model.sample import SMALL_ROWS, Part, Thinning, level_shift, split
+from clickleaf.model.tuning import Trial, learn_passes
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style, grow_as_one_of
+
+_SMALL_VALUES = 20_000_000
 
 
 class Draft(msgspec.Struct):
@@ -58,7 +60,12 @@ class Drafting:
 
     def __post_init__(self) -> None:
         self._recipe, self._head = recipe_for(self.schema.config), Head(self.bias)
-        self._ensemble = Ensemble(self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site)
+        rows = len(self.sample)
+        # A large log gains too little from trying every style in full, and from growing the trees again.
+        self._small = self.sample_is_whole and rows <= SMALL_ROWS and rows * len(self.variables) <= _SMALL_VALUES
+        self._ensemble = Ensemble(
+            self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site, self._small
+        )
 
     def audition(self, jitter: float = np.inf) -> None:
         config, recipe, framing = self.schema.config, self._recipe, self.framing
@@ -82,7 +89,8 @@ class Drafting:
 
     def swing(self) -> float:
         """How far the log's hours stray from the trial head."""
-        return volatility(self.sample, np.concatenate([*self.framing.part(self.sample).map(self._head.logits, 1)]))
+        logits = self.framing.part(self.sample).map(self._head.logits, self.schema.config.threads)
+        return volatility(self.sample, np.concatenate([*logits]))
 
     @cached_property
     def _whole(self) -> Part:
@@ -93,18 +101,16 @@ class Drafting:
 
     def draft(self) -> Draft:
         whole, passes = self._whole, self._trial.passes
-        # A log far larger than its sample gains too little from growing the trees again.
-        regrow = self._grow_across if self.beyond_sample else self._grow if self.sample_is_whole else None
+        regrow = self._grow_across if self.beyond_sample else self._grow if self._small else None
         head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
         if self.framing.fresh:  # its learner goes on learning
             head.fade(self._ensemble.durable)
             head.bias += level_shift(self.sample_logits(head), self.sample, self.spool.rows)
         if self._recipe.learner:
             head.last = self._last.create(head, whole, self._trial.scale)
-            lessons = whole.map(head.examples, self.schema.config.threads) if self.sample_is_whole else []
-            for number in range(1, passes + 1):
-                learn_pass(head.last.learner, lessons, number)
-        if self.framing.fresh:
+            if self.sample_is_whole:
+                learn_passes(head.last.learner, whole.map(head.examples, self.schema.config.threads), passes)
+        if self.framing.fresh:  # only the steady head's frame is needed again
             del self._whole
         return Draft(head, self._held_logits, 0 if self.sample_is_whole else passes, self._ensemble.durable)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import product
 
 import msgspec
@@ -20,17 +19,24 @@ from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.features.variables import Variable, coarse
 from clickleaf.learners.base import Examples, Learner
-from clickleaf.metrics import level_shift, log_loss, observed, sigmoid
+from clickleaf.metrics import level_shift, observed
+from clickleaf.model import styles
 from clickleaf.model.head import Encoder, Head, Layer, Member
 from clickleaf.model.importance import gain_by_column
 from clickleaf.model.recipes import Recipe
 from clickleaf.model.sample import Part, can_judge
-from clickleaf.model.tuning import Trial, blueprint_for, create, learn_pass, losses_of, search_rate, with_early_stopping
+from clickleaf.model.tuning import (
+    Trial,
+    blueprint_for,
+    create,
+    learn_passes,
+    losses_of,
+    search_rate,
+    with_early_stopping,
+)
 from clickleaf.trees.forest import Forest
-from clickleaf.trees.growing import MOST_TREES, Grower, Style
+from clickleaf.trees.growing import Grower, Style
 
-_FINAL_RATE = 0.06
-_REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _SEARCHED_INPUTS = 750_000
 _MOST_FFM_FIELDS, _MOST_FFM_SET_MEMBERS = 16, 30  # its cost grows with their square
 _RUNS, _USUAL_FADING = 8, 0.1
@@ -79,29 +85,9 @@ class _Candidate:
         return replace(self, scale=self.scale * trial.scale, passes=trial.passes), trial.outputs
 
     def fit(self, whole: Part) -> Member:
-        lessons = self._lessons(whole)
         learner = self._create(self._examples(*whole.some(100)), self.scale)
-        for number in range(1, self.passes + 1):
-            learn_pass(learner, lessons, number)
+        learn_passes(learner, self._lessons(whole), self.passes)
         return Member(Layer(self.encoder, learner.snapshot()), self.weight)  # type: ignore[arg-type]
-
-
-def _try_style(
-    config: Config, bias: float, rough: list[bool], style: Style, train: Part, held: Part
-) -> tuple[float, Forest]:
-    """A forest, and its loss on rows that it has not seen."""
-    grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads), rough)
-    if not can_judge(held.batch):
-        count, loss = grower.cross_validate(style)
-        return loss, grower.grow(style, config.trees or count)
-    asked = held.tree_rows(bias)
-    forest = grower.grow(_slowed(style, config.trees) if config.trees else style, config.trees, asked)
-    return log_loss(sigmoid(asked.base + forest.route(asked.frame, 0)[0]), asked.clicks, asked.trials), forest
-
-
-def _slowed(style: Style, trees: int | None) -> Style:
-    """A short forest that the user asked for needs long steps."""
-    return replace(style, rate=float(np.clip(8 / trees, _FINAL_RATE, 0.3)) if trees else _FINAL_RATE)
 
 
 @dataclass
@@ -114,6 +100,7 @@ class Ensemble:
     bits: int
     crosses: list[Cross]
     site: Site
+    thorough: bool
     forest: Forest | None = None
     forest_weight: float = 1.0
     durable: float = 1.0
@@ -128,10 +115,7 @@ class Ensemble:
             held.batch, None, None, self.bias + held.batch.offset
         )
         assert held.frame is not None
-        trials = self.site.at_once(
-            partial(_try_style, config, self.bias, coarse(variables)), self.recipe.styles, config.threads, train, held
-        )
-        (_, self.forest), self.style = min(zip(trials, self.recipe.styles, strict=True), key=lambda pair: pair[0][0])
+        self.style, self.forest = self._try_trees(train, held, variables)
         terms = [self.forest.route(held.frame, 0)[0]]
         weights = np.ones(1)
         if self.recipe.members and judged:
@@ -147,16 +131,22 @@ class Ensemble:
         alone = Head(self.bias, self.forest) if self.recipe.from_base else self._head(self.forest, [])
         return alone, (self.durable * weights @ terms - terms[0]) * self.recipe.from_base
 
+    def _try_trees(self, train: Part, held: Part, variables: list[Variable]) -> tuple[Style, Forest]:
+        config, tried = self.schema.config, self.recipe.styles
+        grower = Grower(
+            train.tree_rows(self.bias), config.seed, parallel.thread_count(config.threads), coarse(variables)
+        )
+        asked = held.tree_rows(self.bias) if can_judge(held.batch) else None
+        if asked and not self.thorough:
+            tried = (styles.heat_winner(config, tried, grower, asked),)
+        return styles.try_in_full(config, tried, grower, asked)
+
     def fit(self, whole: Part, regrow: Callable[[Style, int], Forest] | None) -> Head:
         """With `regrow` the forest is grown again, more slowly."""
         assert self.style and self.forest is not None
         config, forest = self.schema.config, self.forest
         if regrow and len(forest):
-            style = _slowed(self.style, config.trees)
-            count = config.trees or min(
-                MOST_TREES, round(_REGROWTH[style.random_thresholds] * len(forest) * self.style.rate / style.rate)
-            )
-            forest = regrow(style, count)
+            forest = regrow(*styles.final_growth(config, self.style, forest))
         chosen = [candidate for candidate in self.candidates if candidate.weight]
         with progress.task("Fitting the blend"):
             return self._head(forest, self.site.at_once(_Candidate.fit, chosen, config.threads, whole))
@@ -176,9 +166,10 @@ class Ensemble:
         by_gain = sorted(range(len(schema.columns)), key=lambda place: -gains.get(schema.columns[place].name, 0))
         weakest = [1 + place for place in by_gain[_MOST_FFM_FIELDS:]]
         pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
+        pair_passes, network_passes = (6, 30) if self.thorough else (4, 3)
         return [
-            _Candidate(pairs, raw, self.bias, 1.0 if narrow else 0.4, 6, self.bits, weakest),
-            _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, self.bias, 2.0, 30, 8),
+            _Candidate(pairs, raw, self.bias, 1.0 if narrow else 0.4, pair_passes, self.bits, weakest),
+            _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, self.bias, 2.0, network_passes, 8),
         ]
 
 

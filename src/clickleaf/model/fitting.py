@@ -67,7 +67,7 @@ class Fitting:
         background = min(spool.clicks / spool.trials, 1 - 1e-9)
         self.bias = float(metrics.logit(background))
         self.model = ClickModel(schema=schema, rows=spool.rows, background=background, steady=Head(self.bias))
-        self.thinning, self.tree_thinning = plan_thinning(schema, spool, self.recipe.crosses)
+        self.thinning, self.tree_thinning = plan_thinning(schema, spool, self.recipe)
         self.sample = self._draw_sample()
         require_both_outcomes(self.sample.clicks.sum(), self.sample.trials.sum(), self.config.label, " after sampling")
         self.bits = table_bits(spool, len(schema.columns) + len(self.sample.bags.keys) / len(self.sample))

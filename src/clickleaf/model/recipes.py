@@ -1,5 +1,6 @@
 """Recipes: named choices among the same stages."""
 
+import math
 from dataclasses import dataclass, replace
 
 from clickleaf.config import Config
@@ -16,13 +17,15 @@ class Recipe:
     crosses: int = 24
     members: bool = False
     """Blend a network and a factorization machine with the trees."""
+    negatives_per_click: float = math.inf
+    """The most that a large log's sample keeps."""
     learner: bool = True
     from_base: bool = True
     """The learner starts from the trees' score and sees raw inputs. Otherwise it has the leaves alone."""
 
 
 _RECIPES = {
-    "auto": Recipe(members=True),
+    "auto": Recipe(members=True, negatives_per_click=15),
     "paper": Recipe(styles=(Style(12, 0.1, 0.5),), crosses=0, from_base=False),
     "trees": Recipe(learner=False),
     "online": Recipe(styles=(), crosses=0),
@@ -32,7 +35,7 @@ _RECIPES = {
 def recipe_for(config: Config) -> Recipe:
     recipe = _RECIPES["online" if config.many_classes else config.recipe]
     if config.forest:
-        recipe = replace(recipe, styles=(), crosses=0, members=False)
+        recipe = replace(recipe, styles=(), crosses=0, members=False, negatives_per_click=math.inf)
     if config.leaves:
         recipe = replace(recipe, styles=tuple(replace(style, leaves=config.leaves) for style in recipe.styles))
     if config.auto_crosses is not None and recipe.styles:

@@ -8,7 +8,6 @@ import numpy as np
 
 from clickleaf import metrics, parallel
 from clickleaf.arrays import F32, F64, Array
-from clickleaf.cluster.site import Result
 from clickleaf.config import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
@@ -16,8 +15,11 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError
 from clickleaf.features.folds import Folds
+from clickleaf.model.recipes import Recipe
+from clickleaf.parallel import Result
 from clickleaf.trees.growing import Rows
 
+SMALL_ROWS = 150_000
 _USUAL_ROWS, _PIECE_ROWS, _KEPT_BYTES = 500_000, 8192, 150 << 20
 _NEGATIVES_PER_CLICK = 3
 _LEVEL_HALVINGS = 3  # of a row's weight, from the end of the log to its start
@@ -88,14 +90,15 @@ class Thinning:
         return Batch.concatenate([self(sampling.as_configured(batch, config)) for batch in batches])
 
 
-def plan_thinning(schema: Schema, spool: Spool, crosses: int) -> tuple[Thinning, Thinning | None]:
+def plan_thinning(schema: Schema, spool: Spool, recipe: Recipe) -> tuple[Thinning, Thinning | None]:
     """For the sample, and for the trees if they are to have more rows than one worker holds."""
     config = schema.config
-    row_bytes = 3 * spool.nbytes / spool.rows + 16 * (3 * len(schema.columns) + 2 * crosses)
+    row_bytes = 3 * spool.nbytes / spool.rows + 16 * (3 * len(schema.columns) + 2 * recipe.crosses)
     fitting = max(int(config.memory_bytes / row_bytes), 2000)
     clicked = spool.clicked_rows * config.keep_rows
     rows = clicked + (spool.rows - spool.clicked_rows) * config.keep_rows * config.keep_negatives
-    sample = Thinning.to_fit(min(config.tree_rows or _USUAL_ROWS, fitting), rows, clicked, config.seed)
+    telling = min(max(SMALL_ROWS, (1 + recipe.negatives_per_click) * max(clicked, 1)), _USUAL_ROWS)
+    sample = Thinning.to_fit(min(config.tree_rows or int(telling), fitting), rows, clicked, config.seed)
     wanted = int(min(config.tree_rows or 0, rows))
     if wanted <= fitting:
         return sample, None

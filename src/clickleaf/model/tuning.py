@@ -65,9 +65,10 @@ class Trial:
         return bool(gains.mean() > doubt * gains.std(ddof=1) / np.sqrt(_RUNS))
 
 
-def learn_pass(learner: Learner, lessons: Iterable[Examples], number: int) -> None:
-    for examples in lessons:
-        learner.learn_pass(examples, number)
+def learn_passes(learner: Learner, lessons: Iterable[Examples], last: int, first: int = 1) -> None:
+    for number in range(first, last + 1):
+        for examples in lessons:
+            learner.learn_pass(examples, number)
 
 
 def with_early_stopping(
@@ -75,7 +76,7 @@ def with_early_stopping(
 ) -> Trial:
     best = None
     for passes in range(1, most + 1):
-        learn_pass(learner, lessons, passes)
+        learn_passes(learner, lessons, passes, first=passes)
         trial = Trial(*judge(), passes=passes)
         if best and not trial.loss < best.loss * (1 - 1e-4):
             break

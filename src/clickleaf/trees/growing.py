@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from clickleaf import progress
+from clickleaf import parallel, progress
 from clickleaf.arrays import F32, F64
 from clickleaf.errors import InputError
 from clickleaf.trees.forest import Forest
@@ -50,7 +50,7 @@ def load_lightgbm() -> Any:
 
 
 class Grower:
-    """Bins the rows once, for any number of forests."""
+    """Bins the rows once, for any number of forests, which may grow at the same time."""
 
     def __init__(
         self, rows: Rows, seed: int, threads: int, coarse: Sequence[bool] = (), network: dict[str, Any] | None = None
@@ -58,6 +58,7 @@ class Grower:
         """Features that are `coarse` get fewer thresholds, which makes growing and scoring quicker."""
         self.lightgbm = load_lightgbm()
         self.features, self.rows = rows.frame.shape
+        self.threads = threads if rows.frame.size > _WORTH_THREADS else 1
         self.settings = {
             "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
             "min_data_in_leaf": int(np.clip(self.rows // 100, 2, _MOST_LEAST_ROWS)),
@@ -70,10 +71,12 @@ class Grower:
             "force_col_wise": True,
             "deterministic": True,
             "seed": seed,
-            "num_threads": threads if rows.frame.size > _WORTH_THREADS else 1,
+            "num_threads": self.threads,
             "verbosity": -1,
         } | (network or {})
         self.data = self._dataset(rows)
+        if not network:  # where bins are agreed on, once it is up
+            self.data.construct()
 
     def _dataset(self, rows: Rows, reference: Any = None) -> Any:
         shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
@@ -84,6 +87,7 @@ class Grower:
 
     def _parameters(self, style: Style) -> dict[str, Any]:
         return self.settings | {
+            "num_threads": parallel.thread_count(self.threads),
             "num_leaves": style.leaves,
             "learning_rate": style.rate,
             "feature_fraction": min(1.0, max(style.feature_share, 5 / self.features)),

@@ -23,6 +23,7 @@ from clickleaf.model.fitting import Fitting
 from clickleaf.model.head import Head
 from clickleaf.model.last_layer import LastLayer
 from clickleaf.model.sample import Part, level_shift, split
+from clickleaf.model.tuning import learn_passes
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, Style
 
@@ -138,8 +139,7 @@ class Lab:
         head = msgspec.structs.replace(head, last=layer.create(head, train, trial.scale))
         assert head.last
         examples = head.examples(*train)
-        for number in range(1, trial.passes + 1):
-            head.last.learner.learn_pass(examples, number)
+        learn_passes(head.last.learner, [examples], trial.passes)
         head.bias += level_shift(head.last.learner.logits(examples), train.batch, len(self.train))  # as `train` does
         return head
 
