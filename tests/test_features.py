@@ -157,6 +157,9 @@ def test_pagerank_is_networkxs(edges, personalised, damping):
     "text",
     [
         "# A graph\n# From\tTo\na\tb\nb\tc\nc\tc\nd\ta\n",
+        "Links\n\nTo;Note;From;Weight;\nb;x;a;0,5;\nc;x;b;0,5;\nc;x;c;0,5;\na;x;d;0,5;\n",
+        "dst src\nb a\nc b\nc c\na d\n",
+        "# A graph\ra b\rb c\rc c\rd a\r",
         "source,target\r\na,b\r\nb,c\r\n\r\nc,c\r\nd,a",
         "a  b\n b c\nc c \nd a\n",
     ],

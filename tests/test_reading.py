@@ -211,6 +211,18 @@ def test_vowpal_wabbit_text(tmp_path):
         read(written(tmp_path, text + "1 |a y:oops\n", "a.vw"))
 
 
+@pytest.mark.parametrize("form", ["vw", "libsvm"])
+def test_lines_that_end_in_a_carriage_return(form, tmp_path):
+    text = {"vw": "1 |a x\r-1 |a y\r1 |a z\r", "libsvm": "1 3:1\r0 4:1\r1 5:1\r"}[form]
+    assert read(written(tmp_path, text, f"log.{form}"))[1].clicks.tolist() == [1, 0, 1]
+
+
+def test_a_title_above_criteos_rows_is_no_row(tmp_path):
+    rows = "".join("\t".join([label, *"1" * 13, *["0a1b2c3d"] * 26]) + "\n" for label in "010")
+    path = written(tmp_path, "2 days of ads" + "\t" * 39 + "\n" + rows, "log.tsv")
+    assert read(path, label=None, format="criteo")[1].clicks.tolist() == [0, 1, 0]
+
+
 def test_libsvm_and_libffm(tmp_path):
     svm = read(written(tmp_path, "+1 qid:3 1:0.5 7:2 # note\n-1 7:1\n", "a.txt"), format="libsvm")[1]
     assert svm.bags.values.tolist() == [0.5, 2, 1]

@@ -19,11 +19,12 @@ from clickleaf.data.hashing import key_of, mix
 from clickleaf.data.labels import read_amounts
 from clickleaf.data.log import Log
 from clickleaf.data.readers.blocks import Block, read_blocks
-from clickleaf.data.readers.delimited import Layout, parse_block, split_line
+from clickleaf.data.readers.delimited import Layout, parse_block, read_delimited, split_line
 from clickleaf.errors import InputError
 from clickleaf.jit import kernel
 
-_HEADER_WORD = re.compile(r"(source|src|from|target|dst|dest|destination|to)[ _]?(node)?[ _]?(id)?")
+_END_WORDS = "source|src|from", "target|dst|dest|destination|to"
+_ENDS = [re.compile(rf"({words})[ _]?(node)?[ _]?(id)?") for words in _END_WORDS]
 _SEED = np.uint64(0)
 
 
@@ -32,7 +33,8 @@ def read_edges(edges: Any) -> tuple[pa.Array, I32, I32, F64]:
     ends: list[pa.Array] = []
     ids, weights = [], []
     for chunk in parallel.in_order(lambda parse: parse(), _chunks(edges), None):
-        columns = [Cells(name, array, chunk.locate, chunk.decimal) for name, array in chunk.columns.items()]
+        names = _roles(list(chunk.columns))
+        columns = [Cells(name, chunk.columns[name], chunk.locate, chunk.decimal) for name in names]
         if len(columns) not in (2, 3):
             raise InputError(f"{chunk.source} has {len(columns)} columns, not source, target and perhaps weight.")
         ends += [columns[0].array, columns[1].array]
@@ -52,6 +54,19 @@ def read_edges(edges: Any) -> tuple[pa.Array, I32, I32, F64]:
 
         nodes = pc.utf8_trim_whitespace(nodes)
     return (nodes.combine_chunks(), codes[: len(codes) // 2], codes[len(codes) // 2 :], np.concatenate([[], *weights]))
+
+
+def _named_ends(names: list[str]) -> list[str]:
+    """The source's and the target's columns, if their names tell both."""
+    found = [name for end in _ENDS for name in [name for name in names if end.fullmatch(fold(name))][:1]]
+    return found if len(found) == 2 else []
+
+
+def _roles(names: list[str]) -> list[str]:
+    """The columns as source, target and weight: by name, or else as they stand."""
+    ends = _named_ends(names)
+    others = [name for name in names if name not in ends]
+    return ends + ([name for name in others if ends and fold(name) == "weight"] or others)
 
 
 def _ids(cells: Cells, whole: bool) -> Array:
@@ -84,12 +99,14 @@ def _text_chunks(file: str) -> Iterator[PendingChunk]:
     first.check_encoding()
     lines = [line.decode(errors="ignore") for line in first.data[: 1 << 16].splitlines() if line.strip()][:20]
     separator = next((mark for mark in "\t;,|" if mark in lines[-1]), " ")
+    if separator != " " and (ends := next(filter(None, (_named_ends(split_line(n, separator)) for n in lines)), None)):
+        yield from read_delimited(file, ends, False, None, None)
+        return
     names = split_line(lines[0].strip(), separator)
-    if (len(names) > 1 and all(_HEADER_WORD.fullmatch(fold(name)) for name in names[:2])) or _is_header(
-        lines, separator
-    ):
+    if _named_ends(names) or _is_header(lines, separator):
         first = Block(first.source, first.first_line, first.data.replace(lines[0].encode(), b"", 1))
-    layout = Layout(separator, ["source", "target", "weight", *map(str, range(4, len(names) + 1))][: len(names)])
+    by_place = ["source", "target", "weight", *map(str, range(4, len(names) + 1))][: len(names)]
+    layout = Layout(separator, names if _named_ends(names) else by_place)
     for block in chain([first], blocks):
         spaced = Block(block.source, block.first_line, _single_spaced(block.data)) if separator == " " else block
         yield lambda block=spaced: parse_block(block, layout)  # type: ignore[misc]

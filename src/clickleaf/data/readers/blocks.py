@@ -79,6 +79,7 @@ def _blocks(path: str, quoted: bool, span: Span) -> Iterator[tuple[Block, int]]:
             _skip(stream, at)
             while at < stop and (data := stream.read(BLOCK_BYTES)):
                 data += _rest_of_row(stream, source, quoted and b'"' in data and data.count(b'"') % 2 == 1, quoted)
+                data = data if b"\n" in data else data.replace(b"\r", b"\n")  # Excel's "CSV (Macintosh)"
                 block = Block(source, line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data)
                 line, at = line + block.lines, at + len(data)
                 yield block, at
