@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test bounds lint accuracy benchmarks lock
 
@@ -7,10 +8,10 @@ demo: .venv/.installed
 	$(BIN)/clickleaf demo
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 bounds: .venv/.installed
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ NAMES = (
     "serving",
     "scale",
     "shapes",
+    "growth",
     "paper",
 )
 statuses = [subprocess.run([sys.executable, HERE / f"{name}.py"]).returncode for name in NAMES]

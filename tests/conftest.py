@@ -10,7 +10,7 @@ from services import broker_setting, kafka, redis_server  # noqa: F401
 
 import clickleaf
 
-os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # as the command line does
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # as clickleaf would, but some tests import LightGBM first
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -15,7 +15,7 @@ from traffic import DAY, HOUR, START, write_lines
 import clickleaf
 from clickleaf import InputError, Stream
 from clickleaf.model import file
-from clickleaf.stream import engine
+from clickleaf.stream import engine, trainer
 from clickleaf.stream.sources import files
 
 FAULT_START = START + 4 * DAY
@@ -105,6 +105,12 @@ def test_disorder_and_the_size_of_polls_change_nothing(world, tmp_path, monkeypa
     monkeypatch.setattr(files, "BLOCK_BYTES", 30_000)
     shuffled = frame.iloc[np.argsort(frame["time"] + jitter)]
     assert Stream(world[0], *write_lines(tmp_path / "b", shuffled), tmp_path / "b/state").run(True) == expected
+
+
+def test_leaves_that_waited_teach_what_fresh_ones_would(world, tmp_path, monkeypatch):
+    expected = run(world, tmp_path / "kept", world[1][:6000])
+    monkeypatch.setattr(trainer, "lessons", None)
+    assert run(world, tmp_path / "again", world[1][:6000])["log_loss"] == pytest.approx(expected["log_loss"], rel=1e-9)
 
 
 def test_malformed_events_and_a_wrong_clock_do_not_stop_it(world, tmp_path):

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import clickleaf
 from clickleaf import InputError, metrics
-from clickleaf.model import streaming
+from clickleaf.model import drafting, sample, streaming
 from clickleaf.model.description import describe
 
 
@@ -218,3 +218,23 @@ def test_the_simulator():
     assert simulator.true_p(*causes, device, row["position"])[0] == pytest.approx(row["true_p"])
     assert not set(frame["ad"][-5000:]) <= set(frame["ad"][:50_000])
     assert clickleaf.simulate(1000, seed=1).equals(clickleaf.simulate(1000, seed=1))
+
+
+@pytest.mark.parametrize(("step", "used"), [("10s", ()), ("1min", ("hour",)), ("3min", ("hour", "weekday"))])
+def test_a_clock_counts_only_once_it_has_gone_round(step, used, log, later):
+    model = clickleaf.train(timed(log, step=step), "click", time="time")
+    now, then = (later.assign(time=pd.Timestamp(moment)) for moment in ("2026-03-02 09:00", "2026-03-08 09:00"))
+    unused = [name for name, kind in describe(model)["columns"].items() if kind.startswith("unused")]
+    assert unused == [f"time.{clock}" for clock in ("hour", "weekday") if clock not in used]
+    assert np.array_equal(model.predict(now), model.predict(then)) == ("weekday" not in used)
+
+
+def test_a_large_log_is_thinned_and_grown_once_at_little_cost(monkeypatch):
+    log, later = make_log(40_000, rate=0.02), make_log(20_000, 1, rate=0.02)
+    thorough = clickleaf.train(log, "click")
+    monkeypatch.setattr(sample, "SMALL_ROWS", 5000)
+    monkeypatch.setattr(drafting.Drafting, "_grow", None)
+    p, truth = clickleaf.train(log, "click").predict(later), later["true_p"].to_numpy()
+    assert p.mean() == pytest.approx(thorough.predict(later).mean(), rel=0.03)
+    ones = np.ones(len(p))
+    assert metrics.log_loss(p, truth, ones) < 1.005 * metrics.log_loss(thorough.predict(later), truth, ones)

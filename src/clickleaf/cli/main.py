@@ -68,7 +68,6 @@ def main() -> None:
     notes.addFilter(logging.Filter("clickleaf"))
     logging.basicConfig(format="%(message)s", handlers=[notes])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
-    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # LightGBM's, which would crawl beside any busy process
     if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
         sys.modules["sklearn"] = cast(Any, None)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed

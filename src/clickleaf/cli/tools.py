@@ -75,7 +75,8 @@ def pagerank(
     """Rank a graph's nodes. Writes node and rank, the highest first."""
     import pyarrow as pa
 
-    from clickleaf.data.writers import from_numpy, write_tables
+    from clickleaf.data.chunk import from_numpy
+    from clickleaf.data.writers import write_tables
     from clickleaf.features import pagerank as graphs
 
     if out:

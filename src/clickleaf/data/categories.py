@@ -12,8 +12,8 @@ from clickleaf.data.chunk import (
     LIST_SEPARATORS,
     Cells,
     as_text,
-    bitmap,
     fixed_width,
+    from_numpy,
     is_binary,
     is_list,
     nulls,
@@ -38,9 +38,7 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
         whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
         hash_integers(seed, np.where(whole, values, 0).astype(np.int64), out)
         if not whole.all():
-            out[~whole] = hash_array(
-                as_text(array.filter(pa.Array.from_buffers(pa.bool_(), len(whole), [None, bitmap(~whole)]))), seed
-            )
+            out[~whole] = hash_array(as_text(array.filter(from_numpy(~whole))), seed)
     else:
         texts = as_text(array)
         if not hash_text(seed, *text_buffers(texts), out) and not _is_settled(texts):

@@ -164,7 +164,14 @@ def nulls(array: pa.Array) -> Array:
     return np.asarray(valid[array.offset :] == 0)
 
 
-def bitmap(flags: Array) -> pa.Buffer:
+def from_numpy(values: Array, missing: Array | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than many a command."""
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if missing is None else _bitmap(~missing), data]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _bitmap(flags: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 

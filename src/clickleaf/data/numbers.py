@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, U8, Array, signed
-from clickleaf.data.chunk import Cells, Chunk, as_text, bitmap, fixed_width, is_text, nulls, text_buffers
+from clickleaf.data.chunk import Cells, Chunk, as_text, fixed_width, from_numpy, is_text, nulls, text_buffers
 from clickleaf.data.hashing import read_keyword, trim
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
@@ -156,7 +156,7 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
         if not _scan_column(*text_buffers(array), ord(decimal), out):
             return []
         rows = np.flatnonzero(np.isinf(out))
-        rest = array.filter(pa.Array.from_buffers(pa.bool_(), len(out), [None, bitmap(np.isinf(out))]))
+        rest = array.filter(from_numpy(np.isinf(out)))
         if (plain := _cast(rest) if decimal == "." else None) is not None:
             out[rows] = plain
         else:

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from clickleaf.arrays import F64, U64, Array, require, within
 from clickleaf.config import Config
@@ -24,6 +25,7 @@ Kind = Literal["number", "integer", "category", "set", "text", "sparse"]
 
 MAX_COLUMNS = 10_000
 OTHER_NAMESPACES = "(other)"
+_ROUNDS = {"hour": 23 * 3600, "weekday": 6 * 86_400}
 _NOT_A_NUMBER = "Correct it, or train with the column under --categorical."
 
 
@@ -34,6 +36,13 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set on the columns that are derived from the time."""
     levels: tuple[str, ...] = ()
     """A category's frequent values."""
+    idle: bool = False
+    """A clock that did not go round in training. It is read, but not learned from."""
+
+
+def active(columns: list[Column]) -> list[Column]:
+    """Idle columns come last, so these are the first rows of a batch's matrices."""
+    return [column for column in columns if not column.idle]
 
 
 class Schema(msgspec.Struct, dict=True):
@@ -82,6 +91,12 @@ class Schema(msgspec.Struct, dict=True):
     def _class_lookup(self) -> tuple[Array, Array]:
         keys = labels.label_keys(self.classes)
         return np.sort(keys), np.argsort(keys)
+
+    def seen_over(self, times: F64) -> "Schema":
+        """For learning from rows of these times. A model of three days would guess wildly on the fourth weekday."""
+        span = np.ptp(times) if len(times) else 0.0
+        columns = [replace(c, idle=bool(span < _ROUNDS[c.clock])) if c.clock else c for c in self.columns]
+        return replace(self, columns=columns)
 
     def check(self, batch: Batch) -> None:
         rows, bags = len(batch), batch.bags

@@ -144,7 +144,7 @@ class Spool:
     def buckets(self, place: Callable[[Batch], Array], count: int) -> list[list[Handle]]:
         """For each place from 0 to `count` that some row has, partitions with just its rows. The spool is used up."""
         site, kept = self.site, self.kept
-        room = room_for(site, 8 * self.budget if self.nbytes <= self.budget else 0)
+        room = room_for(site, self.budget, share=1 if self.nbytes <= self.budget else 0)
         self.close()
         if count == 1:
             return [[site.submit(_opened, part.partition) for part in kept]]
@@ -160,9 +160,9 @@ class Spool:
         return max(1 + int(copies * self.nbytes // self.budget), self.site.lanes)
 
 
-def room_for(site: Site, budget: float) -> Room:
+def room_for(site: Site, budget: float, share: float = 1 / 8) -> Room:
     """Most of the budget is kept for sorting, as the system caches the file anyway. Dask does its own spilling."""
-    return Room(np.inf if site.remote else budget / 8)
+    return Room(np.inf if site.remote else budget * share)
 
 
 def whole(partitions: list[Partition]) -> Batch:

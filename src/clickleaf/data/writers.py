@@ -8,13 +8,11 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from clickleaf.arrays import Array
 from clickleaf.data.batch import Rows
-from clickleaf.data.chunk import Chunk, as_text, bitmap, is_list, is_text, text_buffers
+from clickleaf.data.chunk import Chunk, as_text, from_numpy, is_list, is_text, text_buffers
 from clickleaf.data.paths import compression_of, format_of, name_of
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError
@@ -22,13 +20,6 @@ from clickleaf.files import PathLike, replacing
 
 # What a spreadsheet would run. A plain number or an id that starts with a sign is left alone.
 _FORMULA = r"^([=@\t\r]|[+-][\w.,-]*[^\w.,-])"
-
-
-def from_numpy(values: Array, missing: Array | None = None) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than many a command."""
-    data = bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    buffers = [None if missing is None else bitmap(~missing), data]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def passed_through(schema: Schema, chunk: Chunk, rows: Rows, names: list[str]) -> dict[str, pa.Array]:

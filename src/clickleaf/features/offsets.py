@@ -1,6 +1,6 @@
 """Terms of the logit that are learned apart from the features: the slot's, and the period's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -55,6 +55,10 @@ class Slots(msgspec.Struct):
         solved = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options={"maxiter": 80})
         terms = (solved.x * scale)[: len(positions)]
         return cls(positions, terms - terms[0])
+
+
+def with_slots(batch: Batch, slots: Slots | None) -> Batch:
+    return replace(batch, offset=slots(batch.slot)) if slots else batch
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,23 @@ _TILE = 64
 
 
 class Scaler(msgspec.Struct):
-    """Each column is centred, tamed (linear for usual values, logarithmic in the tails), and standardised."""
+    """Each column is centred, tamed (linear for usual values, logarithmic in the tails), and standardised.
+
+    It is then held within its training range, past which a network's output is arbitrary.
+    """
 
     moments: F32
-    """Rows of centre, 1 / spread, mean and 1 / deviation."""
+    """Rows of centre, 1 / spread, mean, 1 / deviation, and the lowest and highest result."""
     sometimes_missing: I32
 
     def __post_init__(self) -> None:
-        require(self.moments.ndim == 2 and len(self.moments) == 4, "scaler")
+        require(self.moments.ndim == 2 and len(self.moments) == 6, "scaler")
         require(self.sometimes_missing.ndim == 1 and within(self.sometimes_missing, self.inputs), "scaler")
 
     @classmethod
     def fit(cls, columns: Array) -> "Scaler":
         sample = columns[:, :: columns.shape[1] // _SAMPLE_ROWS + 1].astype(np.float64).clip(-1e30, 1e30)
-        moments = np.zeros((4, len(sample)), np.float32)
+        moments = np.zeros((6, len(sample)), np.float32)
         for index, values in enumerate(sample):
             known = values[~np.isnan(values)]
             if len(known) and known.min() < known.max():
@@ -32,7 +35,9 @@ class Scaler(msgspec.Struct):
                 distances = np.abs(known - centre)
                 spread = max(np.median(distances[distances > 0]), 1e-30)
                 _tame_all(known, centre, 1 / spread)
-                moments[:, index] = centre, 1 / spread, known.mean(), 1 / max(known.std(), 0.3)
+                mean, deviation = known.mean(), max(known.std(), 0.3)
+                extremes = np.clip((np.array([known.min(), known.max()]) - mean) / deviation, -6, 6)
+                moments[:, index] = centre, 1 / spread, mean, 1 / deviation, *extremes
         return cls(moments, np.flatnonzero(np.isnan(sample).any(axis=1)).astype(np.int32))
 
     @property
@@ -80,7 +85,7 @@ def _scale(columns: Array, moments: F32, sometimes_missing: I32, out: F32) -> No
 
 @kernel()
 def _standardise(columns: Array, column: int, start: int, rows: int, moments: F32, scaled: F32) -> None:
-    values, (centre, per_spread, mean, per_deviation) = columns[column, start:], moments[:, column]
+    values, (centre, per_spread, mean, per_deviation, lowest, highest) = columns[column, start:], moments[:, column]
     for row in range(rows):
-        z = min(max((_tamed(values[row], centre, per_spread) - mean) * per_deviation, np.float32(-6)), np.float32(6))
+        z = min(max((_tamed(values[row], centre, per_spread) - mean) * per_deviation, lowest), highest)
         scaled[row] = z if values[row] == values[row] else np.float32(0)

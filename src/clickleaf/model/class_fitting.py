@@ -51,6 +51,7 @@ def fit_classes(schema: Schema, spool: Spool, checkpoints: Checkpoints) -> Class
     )
     sample = Batch.concatenate(list(spool.each(partial(sampling.some_rows, share, config.seed, "rows"))))
     train, held = split(sample, folds)
+    schema = schema.seen_over(train.time)
     encoder = Encoder(Inputs.plan(schema, sample, named_crosses(schema), 0))
     taught, asked = (encoder(batch, None, None, np.zeros(len(batch))) for batch in (train, held))
     bits = table_bits(spool, len(taught.hashes) / max(taught.rows, 1))

@@ -1,7 +1,9 @@
 """The click model: shared features, a steady head, and perhaps a fresh one that fades when updates stop."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -18,7 +20,7 @@ from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
 from clickleaf.features.history import AGE, History, with_readings
-from clickleaf.features.offsets import Slots
+from clickleaf.features.offsets import Slots, with_slots
 from clickleaf.features.treatments import Treatments
 from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Examples
@@ -77,16 +79,13 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         return static + self.history.variables(self.schema) if static and self.history and fresh else static
 
     def read(self, batch: Batch) -> Batch:
-        batch = self.with_slots(batch)
+        batch = with_slots(batch, self.slots)
         return replace(batch, history=self.history.read(batch)) if self.history else batch
 
     def meet(self, batch: Batch) -> Batch:
         """`read` for labelled rows in time order. It also counts them, each once its label delay has passed."""
-        batch = self.with_slots(batch)
+        batch = with_slots(batch, self.slots)
         return replace(batch, history=self.history.meet(batch)) if self.history else batch
-
-    def with_slots(self, batch: Batch) -> Batch:
-        return replace(batch, offset=self.slots(batch.slot)) if self.slots else batch
 
     def frames(self, batch: Batch, folds: U8 | None = None) -> list[F32 | None]:
         """A frame for each head."""
@@ -116,14 +115,6 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             return np.concatenate(list(in_pieces(self.score, batch, threads=1)))
         frames = self.frames(batch)
         return self.blend(batch, lambda index: self.heads[index].logits(batch, frames[index]))
-
-    def score_both(self, batch: Batch) -> tuple[F64, F64]:
-        """The steady head's logits, and the model's."""
-        frames = self.frames(batch)
-        steady = self.steady.logits(batch, frames[0])
-        return steady, self.blend(
-            batch, lambda index: self.heads[index].logits(batch, frames[index]) if index else steady
-        )
 
     def spread(self, batch: Batch, steady: bool = False) -> F64:
         """The posterior standard deviation of each logit."""
@@ -155,12 +146,10 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             if head.last and examples:
                 head.last.learner.learn(examples, 0, examples.rows)
 
-    def learn(self, batch: Batch) -> None:
+    def learn(self, batch: Batch, examples: "Examiner | None" = None) -> None:
         """Learn from labelled rows that have been read."""
-        rows = self.sampled(batch)
-        for lessons in (
-            in_pieces(self.examples, rows, self.config.threads) if self.treatments else [self.examples(rows)]
-        ):
+        rows, examine = self.sampled(batch), partial(examples or ClickModel.examples, self)
+        for lessons in in_pieces(examine, rows, self.config.threads) if self.treatments else [examine(rows)]:
             self.teach(lessons)
 
     def keep_probe(self, sample: Batch) -> None:
@@ -169,11 +158,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             self.schema.blank_batch(rows.time, rows.slot), numbers=rows.numbers, keys=rows.keys, bags=rows.bags
         )
 
-    def learn_known(self, batch: Batch, now: float) -> None:
+    def learn_known(self, batch: Batch, now: float, examples: "Examiner | None" = None) -> None:
         """Count and learn rows that have been read, and whose labels are known by `now`."""
-        if self.history:
-            self.history.count(batch, now)
-        self.learn(batch)
+        jobs = [partial(self.learn, batch, examples)]
+        jobs += [partial(self.history.count, batch, now)] if self.history else []
+        parallel.side_by_side(operator.call, jobs, self.config.threads if len(batch) > PIECE_ROWS else 1)
         self.rows += len(batch)
 
     def learn_all(self, batches: Iterable[Batch]) -> None:
@@ -218,6 +207,10 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         fresh = self.fresh and self.fresh.snapshot()
         history = self.history and self.history.snapshot()
         return msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
+
+
+Examiner = Callable[[ClickModel, Batch], list[Examples | None]]
+"""A quicker way to what `ClickModel.examples` gives."""
 
 
 def _logits(log: Log, model: ClickModel) -> Iterator[F64]:

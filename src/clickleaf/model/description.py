@@ -23,7 +23,8 @@ def describe_columns(schema: Schema) -> dict[str, str]:
     """What each column was taken for."""
     zone = schema.config.timezone
     features = {c.name: f"{c.clock} in {zone}" if c.clock else _KINDS.get(c.kind, c.kind) for c in schema.columns}
-    return schema.unused | features
+    idle = {c.name: "unused: the log is too short for it to go round" for c in schema.columns if c.idle}
+    return schema.unused | features | idle
 
 
 def describe(model: ClickModel | ClassModel) -> dict[str, Any]:

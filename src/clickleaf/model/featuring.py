@@ -7,7 +7,7 @@ import numpy as np
 from clickleaf import parallel, progress
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import fold
-from clickleaf.data.schema import Schema
+from clickleaf.data.schema import Schema, active
 from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError, suggest
 from clickleaf.features.crosses import screen_crosses
@@ -90,7 +90,8 @@ def find_crosses(
     schema: Schema, treatments: Treatments, train: Batch, folds: Folds, bias: float, most: int
 ) -> list[Cross]:
     """Crosses that explain what a quick first forest leaves over."""
-    if not most or len(schema.key_columns) < 2 or len(train) < 200:
+    columns = active(schema.key_columns)
+    if not most or len(columns) < 2 or len(train) < 200:
         return []
     batch = train.take(np.arange(0, len(train), len(train) // _SCREENED_ROWS + 1))
     rows = Part(batch, treatments.frame(batch, folds.of(batch))).tree_rows(bias)
@@ -98,7 +99,7 @@ def find_crosses(
     forest = Grower(rows, schema.config.seed, threads).grow(_FIRST_STYLE, _FIRST_TREES)
     p = sigmoid(rows.base + forest.route(rows.frame, 0, threads)[0])
     gains = gain_by_column(treatments.variables(schema), forest)
-    ranked = sorted(range(len(schema.key_columns)), key=lambda column: -gains[schema.key_columns[column].name])
+    ranked = sorted(range(len(columns)), key=lambda column: -gains[columns[column].name])
     weights = batch.trials / batch.trials.mean()
     residuals, curvatures = batch.clicks / batch.trials.mean() - p * weights, p * (1 - p) * weights
     with progress.task("Screening crosses"):

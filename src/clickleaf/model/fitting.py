@@ -18,7 +18,7 @@ from clickleaf.features.design import Design
 from clickleaf.features.folds import Folds
 from clickleaf.features.giveaway import refuse_giveaways
 from clickleaf.features.history import History
-from clickleaf.features.offsets import Periods, Slots, volatility
+from clickleaf.features.offsets import Periods, Slots, volatility, with_slots
 from clickleaf.features.rates import Cross
 from clickleaf.features.treatments import Treatments
 from clickleaf.learners import learner_named
@@ -60,16 +60,17 @@ class Fitting:
     ) -> None:
         """`inherited` is a live model whose trees are to be regrown, on rows that it has already read."""
         self.inherited, self.checkpoints = inherited, checkpoints or Checkpoints()
-        self.schema, self.config, self.spool = schema, schema.config, spool
+        self.config, self.spool = schema.config, spool
         require_both_outcomes(spool.clicks, spool.trials, self.config.label)
         self.recipe = recipe_for(self.config)
         self.folds = Folds(spool.rows, bool(self.config.time), self.config.seed)
         background = min(spool.clicks / spool.trials, 1 - 1e-9)
         self.bias = float(metrics.logit(background))
-        self.model = ClickModel(schema=schema, rows=spool.rows, background=background, steady=Head(self.bias))
         self.thinning, self.tree_thinning = plan_thinning(schema, spool, self.recipe)
         self.sample = self._draw_sample()
         require_both_outcomes(self.sample.clicks.sum(), self.sample.trials.sum(), self.config.label, " after sampling")
+        self.schema = schema.seen_over(self.sample.time[~self.folds.held_out(self.sample)])
+        self.model = ClickModel(schema=self.schema, rows=spool.rows, background=background, steady=Head(self.bias))
         self.bits = table_bits(spool, len(schema.columns) + len(self.sample.bags.keys) / len(self.sample))
         self.framing = Framing(self.config, self.folds, Periods.fit(self.sample))
         self.crosses = featuring.named_crosses(schema)
@@ -85,7 +86,7 @@ class Fitting:
             refuse_giveaways(self.schema, self.sample)
         if self.config.position:
             model.slots = self.inherited.slots if self.inherited else Slots.fit(self.schema, self.sample)
-            self.sample, self.framing = model.with_slots(self.sample), replace(self.framing, slots=model.slots)
+            self.sample, self.framing = with_slots(self.sample, model.slots), replace(self.framing, slots=model.slots)
             if self.sample.offset.any():  # the level is now the top slot's
                 self.bias = level_shift(self.sample.offset, self.sample, self.spool.rows)
         if self.recipe.styles:

@@ -8,7 +8,7 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.spool import Batches
 from clickleaf.features.folds import Folds
 from clickleaf.features.history import with_readings
-from clickleaf.features.offsets import Periods, Slots
+from clickleaf.features.offsets import Periods, Slots, with_slots
 from clickleaf.features.treatments import Treatments
 from clickleaf.learners.base import Examples
 from clickleaf.model.head import Encoder, Head
@@ -25,16 +25,13 @@ class Framing:
     treatments: Treatments | None = None
     fresh: bool = False
 
-    def with_slots(self, batch: Batch) -> Batch:
-        return replace(batch, offset=self.slots(batch.slot)) if self.slots else batch
-
     def in_period(self, batch: Batch) -> Batch:
         return replace(batch, offset=batch.offset + self.periods(batch.time))
 
     def counted(self, held_out: bool, batch: Batch) -> Batch:
         """The held-out rows or the others, as click-rate tables count them."""
         wanted = self.folds.held_out(batch) == held_out
-        return self.in_period(self.with_slots(batch if wanted.all() else batch.take(wanted)))
+        return self.in_period(with_slots(batch if wanted.all() else batch.take(wanted), self.slots))
 
     def part(self, batch: Batch, out_of_fold: bool = True) -> Part:
         """The steady head learns with each period's level given. The fresh head has history to tell it."""
@@ -45,8 +42,8 @@ class Framing:
         return Part(self.in_period(batch), frame)
 
     def lesson(self, head: Head, encoder: Encoder, batch: Batch) -> Examples:
-        return head.examples(*self.part(self.with_slots(sampling.as_configured(batch, self.config))), encoder)
+        return head.examples(*self.part(with_slots(sampling.as_configured(batch, self.config), self.slots)), encoder)
 
 
 def tree_rows(batches: Batches, framing: Framing, thinning: Thinning, bias: float) -> Rows:
-    return framing.part(framing.with_slots(thinning.draw(framing.config, batches))).tree_rows(bias)
+    return framing.part(with_slots(thinning.draw(framing.config, batches), framing.slots)).tree_rows(bias)

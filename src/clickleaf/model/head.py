@@ -7,7 +7,7 @@ import numpy as np
 
 from clickleaf.arrays import F32, F64, I32, require, within
 from clickleaf.data.batch import Batch
-from clickleaf.data.schema import Schema
+from clickleaf.data.schema import Schema, active
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner
@@ -32,7 +32,7 @@ class Encoder(msgspec.Struct):
         rows = len(batch)
         sparse = self.inputs(batch, np.empty((0, rows), np.int32) if leaves is None else leaves)
         numbers = batch.numbers if frame is None else frame
-        dense = self.scaler(numbers) if self.scaler else np.empty((rows, 0), np.float32)
+        dense = self.scaler(numbers[: self.scaler.inputs]) if self.scaler else np.empty((rows, 0), np.float32)
         sampling = np.full(rows, batch.kept_negatives), np.full(rows, batch.coverage)
         return Examples(*sparse, dense, base, batch.clicks, batch.trials, *sampling)
 
@@ -45,7 +45,8 @@ class Layer(msgspec.Struct, Generic[Kind]):
         inputs, scaler = self.encoder.inputs, self.encoder.scaler
         inputs.check(schema)
         require(inputs.trees <= trees, "leaves")
-        require(not scaler or scaler.inputs == (len(schema.number_columns) if width is None else width), "scaler")
+        numbers = len(active(schema.number_columns)) if width is None else width
+        require(not scaler or scaler.inputs == numbers, "scaler")
         self.learner.check(inputs.fields, self.encoder.dense, learns)
 
     def snapshot(self) -> "Layer[Kind]":

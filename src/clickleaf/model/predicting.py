@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk
+from clickleaf.data.chunk import Chunk, from_numpy
 from clickleaf.data.log import Log
-from clickleaf.data.writers import from_numpy, passed_through
+from clickleaf.data.writers import passed_through
 from clickleaf.errors import InputError
 from clickleaf.metrics import sigmoid
 from clickleaf.model.class_model import ClassModel

@@ -88,7 +88,7 @@ def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | 
     model = log.site.delegate(
         _learn, log, msgspec.structs.replace(schema, config=for_workers) if log.site.remote else schema, checkpoints
     )
-    model.schema = schema
+    model.schema = msgspec.structs.replace(model.schema, config=config)
     return model
 
 

@@ -10,13 +10,14 @@ import pyarrow as pa
 from clickleaf import parallel, progress
 from clickleaf.arrays import F32, I32
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk
+from clickleaf.data.chunk import Chunk, from_numpy
 from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
-from clickleaf.data.writers import from_numpy, passed_through
+from clickleaf.data.writers import passed_through
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
 from clickleaf.features.folds import Folds
+from clickleaf.features.offsets import with_slots
 from clickleaf.features.rates import Rates
 from clickleaf.metrics import logit
 from clickleaf.model import featuring
@@ -53,7 +54,7 @@ def with_folds(model: ClickModel, log: Log) -> tuple[ClickModel, Folds]:
     folds = Folds(model.rows, False, model.config.seed)
     rates = Rates.empty(folds.count, model.config.memory_bytes // 3, float(model.treatments.rates.totals[:, 1].sum()))
     treatments = msgspec.structs.replace(model.treatments, rates=rates)
-    featuring.count(treatments, map(model.with_slots, log.batches(model.schema)), folds)
+    featuring.count(treatments, (with_slots(batch, model.slots) for batch in log.batches(model.schema)), folds)
     return msgspec.structs.replace(model, treatments=treatments), folds
 
 

@@ -9,7 +9,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.metrics import logit
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream.events import EventFormat, bare_events
-from clickleaf.stream.trainer import SERVED
+from clickleaf.stream.forecasts import SERVED
 
 LOGGED_P, READINGS = "logged_p", "history_readings"
 

@@ -149,6 +149,7 @@ class Stream:
 
 
 def _save(loop: Loop, folder: Folder) -> dict[str, Any]:
+    folder.settle()
     file.write(folder.checkpoint, loop)
     folder.remove_all_but(loop.files())
     status = status_of(loop) | {"model": loop.model.save(folder.model)}

@@ -10,12 +10,11 @@ from clickleaf.arrays import F64, U64
 from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, Chunk, fixed_width, fold, no_column, nulls
+from clickleaf.data.chunk import Cells, Chunk, fixed_width, fold, from_numpy, no_column, nulls
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_times
-from clickleaf.data.writers import from_numpy
 from clickleaf.features.rates import stack_crosses
 
 REQUEST, ITEM, TIME = "request_id", "item_id", "time"

@@ -3,6 +3,7 @@
 import fcntl
 import os
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -24,6 +25,7 @@ class Folder:
         self.status, self.dead_letters = self.path / "status.json", self.path / "dead-letters.jsonl"
         self.commands, self.kept = self.path / "commands", self.path / "kept"
         self._lock: IO[str] | None = None
+        self._writer, self._writing = ThreadPoolExecutor(1), list[Future[str]]()
 
     def __enter__(self) -> Self:
         """Take the lock, which the system lets go of however the process ends."""
@@ -44,12 +46,25 @@ class Folder:
 
     def __exit__(self, *exception: object) -> None:
         assert self._lock
+        wait(self._writing)
         self._lock.close()
 
     def keep(self, name: str, state: Any) -> None:
+        self.settle()
         file.write(self.kept / name, state)
 
+    def keep_meanwhile(self, name: str, state: Any) -> None:
+        """`keep` without waiting for the disk, of a state that no longer changes."""
+        self.settle()
+        self._writing.append(self._writer.submit(file.write, self.kept / name, state, False))
+
+    def settle(self) -> None:
+        """Until what is being written is safe on disk."""
+        while self._writing:
+            self._writing.pop().result()
+
     def fetch(self, name: str, kind: Any) -> Any:
+        self.settle()
         return file.read(self.kept / name, kind)[0]
 
     def remove_all_but(self, names: Collection[str]) -> None:

@@ -14,11 +14,11 @@ from clickleaf.arrays import F64
 from clickleaf.cluster.site import Cluster, ClusterError
 from clickleaf.config import configure, seconds
 from clickleaf.data import paths
-from clickleaf.data.chunk import fold
+from clickleaf.data.chunk import fold, from_numpy
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool
-from clickleaf.data.writers import from_numpy, write_tables
+from clickleaf.data.writers import write_tables
 from clickleaf.errors import InputError
 from clickleaf.files import PathLike, absolute, check_output
 from clickleaf.stream.events import REQUEST, TIME, EventFormat, default_key, has_events

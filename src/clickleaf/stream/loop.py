@@ -8,20 +8,21 @@ from clickleaf import progress
 from clickleaf.arrays import F64
 from clickleaf.data.batch import Batch, in_pieces
 from clickleaf.data.times import spell
+from clickleaf.features.offsets import with_slots
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream import conversion, joined_rows
 from clickleaf.stream.events import UNCONFIRMED, EventFormat
 from clickleaf.stream.folder import Folder
+from clickleaf.stream.forecasts import EXPECTED, SERVED, forecast, without_leaves
 from clickleaf.stream.guard import Fault, Guard
 from clickleaf.stream.joiner import Joiner
 from clickleaf.stream.joining import Joining, Released
 from clickleaf.stream.regrowth import Regrowth
 from clickleaf.stream.settings import Settings
 from clickleaf.stream.sources.base import Parcel
-from clickleaf.stream.trainer import SERVED, Trainer
+from clickleaf.stream.trainer import Trainer
 
-_EXPECTED = "expected"
 _LONGEST_HOLD = 3 * 3600.0
 
 
@@ -81,10 +82,12 @@ class Loop(Joining, kw_only=True):
         batch = self.model.read(events)
         if events.history.shape == batch.history.shape and events.history.size:
             batch.history = np.where(np.isnan(events.history[0]), batch.history, events.history)
-        steady, blended = self.model.score_both(batch)
-        logged = events.notes.get(SERVED, blended)
-        batch.notes = {SERVED: np.where(np.isnan(logged), blended, logged), _EXPECTED: steady}
-        return batch
+        notes = forecast(self.model, batch)
+        logged = events.notes.get(SERVED, notes[SERVED])
+        return replace(batch, notes=notes | {SERVED: np.where(np.isnan(logged), notes[SERVED], logged)})
+
+    def _forget_leaves(self) -> None:
+        self.waiting, self.held = list(map(without_leaves, self.waiting)), list(map(without_leaves, self.held))
 
     def distrusted(self) -> list[tuple[float, float]]:
         return [(fault.start, fault.end or np.inf) for fault in (self.guard.faults if self.guard else ())]
@@ -102,8 +105,8 @@ class Loop(Joining, kw_only=True):
         assert self.model.slots
         positions = self.model.slots.positions
         shown = positions.take(np.nan_to_num(slots).astype(np.intp) - 1, mode="clip")
-        moved = self.model.with_slots(replace(rows, slot=np.where(slots > 0, shown, rows.slot)))
-        moved.notes = {name: logits + moved.offset - rows.offset for name, logits in rows.notes.items()}
+        moved = with_slots(replace(rows, slot=np.where(slots > 0, shown, rows.slot)), self.model.slots)
+        moved.notes = rows.notes | {name: rows.notes[name] + moved.offset - rows.offset for name in (SERVED, EXPECTED)}
         return moved
 
     def watcher(self, sample: Batch | None = None) -> Guard:
@@ -115,7 +118,7 @@ class Loop(Joining, kw_only=True):
         return self.guard
 
     def _expected(self, batch: Batch) -> F64:
-        return sigmoid(batch.notes[_EXPECTED]) * batch.trials * self.coverage
+        return sigmoid(batch.notes[EXPECTED]) * batch.trials * self.coverage
 
     def _judge(self, released: Batch, now: float, folder: Folder) -> None:
         guard = self.watcher(released)
@@ -144,6 +147,7 @@ class Loop(Joining, kw_only=True):
             self.stop_regrowing()
             self.regrowth = None
         self.trainer.undo(fault.start, self.watcher(), self.settings.window, folder)
+        self._forget_leaves()  # the restore point may be from before a swap
         if not self.settings.joined:
             self.estimate_coverage(self.now or fault.start)
 
@@ -157,6 +161,7 @@ class Loop(Joining, kw_only=True):
             swapped = self.regrowth.decide(self.trainer, self.watcher(), folder)
             progress.note(f"{spell(now, 'UTC')}: regrown trees {'took over' if swapped else 'were no better'}.")
             self.tree_swaps, self.regrowth = self.tree_swaps + swapped, None
+            self._forget_leaves()
         if period and self.guard and not self.regrowth and now // period > before // period:
             self.regrowth = Regrowth.plan(self.trainer, self.guard, now, period, folder)
         if self.regrowth:

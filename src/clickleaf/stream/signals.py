@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from clickleaf.arrays import F64, Bools
+from clickleaf.arrays import F64, U64, Bools
 from clickleaf.data.batch import Batch
 from clickleaf.data.labels import label_keys
-from clickleaf.data.schema import Schema
+from clickleaf.data.schema import Column, Schema
 
 _FEW_LEVELS = 12
 _MOST_SEGMENTS, _MOST_COLUMNS = 48, 100
@@ -31,11 +31,11 @@ class Signals:
             *(f"{column.name} is {what}" for what in ("missing", "above its usual median") for _, column in numeric),
         ]
 
-        def tests(triples: list[tuple[int, object, str]]) -> tuple[list[int], np.ndarray]:
+        def tests(triples: list[tuple[int, Column, str]]) -> tuple[list[int], U64]:
             keys = [label_keys([level], schema.key_seeds[place])[0] for place, _, level in triples]
-            return [place for place, _, _ in triples], np.array(keys, np.uint64)[:, None]
+            return [place for place, _, _ in triples], np.array(keys, np.uint64)
 
-        self._segments = tests(major)  # type: ignore[arg-type]
+        self._segments = tests(major)
         self._equalities = tests([*((place, column, "") for place, column in keyed), *usual])
         self._levels = tests([(place, column, level) for place, column in keyed for level in column.levels])
         self._level_starts = np.flatnonzero(np.diff(self._levels[0], prepend=-1))
@@ -49,9 +49,16 @@ class Signals:
     def measure(self, batch: Batch, expected: F64, orphan_share: float) -> tuple[F64, F64]:
         """Each row's membership of the segments, and its values: clicks, expectation, 1, then the shares."""
         ones, numbers = np.ones((1, len(batch))), batch.numbers[self._numbers]
-        segments, equalities, levels = (batch.keys[p] == k for p, k in (self._segments, self._equalities, self._levels))
+        tests = self._segments, self._equalities, self._levels
+        segments, equalities, levels = (_equal(batch, places, keys) for places, keys in tests)
         usual = np.logical_or.reduceat(levels, self._level_starts) if len(levels) else levels
         totals = [batch.clicks], [expected], ones, orphan_share * ones
         return np.concatenate([ones, segments]), np.concatenate(
             [*totals, equalities, usual, np.isnan(numbers), numbers > self._medians]
         )
+
+
+def _equal(batch: Batch, places: list[int], keys: U64) -> Bools:
+    """A row at a time, which spares copying each column once for every value."""
+    rows = [batch.keys[place] == key for place, key in zip(places, keys, strict=True)]
+    return np.array(rows, bool).reshape(len(rows), len(batch))

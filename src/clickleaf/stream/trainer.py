@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import msgspec
 import numpy as np
 
-from clickleaf.data.batch import Batch
+from clickleaf.data.batch import Batch, at_least
 from clickleaf.metrics import entropy, losses, observed
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream.folder import Folder
+from clickleaf.stream.forecasts import SERVED, lessons, without_leaves
 from clickleaf.stream.guard import Guard
 
-SERVED = "logit"
-"""The note that holds a row's prediction, as made before anything was learned from it."""
-
 _POINT_SPACING, _POINTS = 6 * 3600.0, 5
-_SEGMENT_BYTES = 64 << 20
+_SEGMENT_BYTES, _LOGGED_ROWS = 64 << 20, 8192
 _SCORE_HALF_LIFE = 6 * 3600.0
 
 
@@ -71,13 +70,13 @@ class Trainer(msgspec.Struct):
         if not self.points:
             self.mark(folder, float(batch.time.min()) - 1e-3)
         batch = replace(batch, serial=self.logged + np.arange(len(batch)))
-        self.unwritten.append(batch)
+        self.unwritten.append(without_leaves(batch))
         self.logged += len(batch)
         latest = float(batch.time.max())
         clean = _clean(batch, guard)
         if len(clean):
             self.scores.add(clean, max(latest - (self.learned_until or latest), 0))
-            self.model.learn_known(clean, now)
+            self.model.learn_known(clean, now, lessons)
         self.learned_until = max(latest, self.learned_until or latest)
         if latest // _POINT_SPACING > self.points[-1].time // _POINT_SPACING:
             self.mark(folder, latest)
@@ -91,7 +90,7 @@ class Trainer(msgspec.Struct):
     def write_log(self, folder: Folder) -> None:
         if self.unwritten:
             segment = Kept(self._name("joined"), self.logged, self.learned_until or 0.0)
-            folder.keep(segment.name, Batch.concatenate(self.unwritten))
+            folder.keep_meanwhile(segment.name, list(at_least(_LOGGED_ROWS, self.unwritten)))
             self.segments, self.unwritten = [*self.segments, segment], []
 
     def mark(self, folder: Folder, time: float) -> Kept:
@@ -110,10 +109,8 @@ class Trainer(msgspec.Struct):
 
     def rows_after(self, first: int, guard: Guard, folder: Folder) -> Iterator[Batch]:
         """Logged rows that are not suspect. `first` is where a restore point stands."""
-        for segment in self.segments:
-            if segment.rows > first and len(clean := _clean(folder.fetch(segment.name, Batch), guard)):
-                yield clean
-        yield from filter(len, (_clean(batch, guard) for batch in self.unwritten))
+        written = (folder.fetch(segment.name, list[Batch]) for segment in self.segments if segment.rows > first)
+        return filter(len, (_clean(batch, guard) for batch in chain(chain.from_iterable(written), self.unwritten)))
 
     def undo(self, since: float, guard: Guard, window: float, folder: Folder) -> None:
         """Go back to before `since`, and relearn what is still trusted."""

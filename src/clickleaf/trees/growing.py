@@ -1,5 +1,7 @@
 """Growing trees with LightGBM. Nothing else imports it."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from clickleaf.cluster.gang import Seat
 
 MOST_TREES = 2000
+_SPINS = "GOMP_SPINCOUNT"
 _BINS, _COARSE_BINS = 127, 31
 _MOST_LEAST_ROWS, _MOST_L2 = 60, 20
 _WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
@@ -39,13 +42,20 @@ class Style:
 
 
 def load_lightgbm() -> Any:
+    """OpenMP reads on loading how long its idle threads spin. By default, they would crawl beside any busy process."""
+    unset = "lightgbm" not in sys.modules and _SPINS not in os.environ
     try:
+        if unset:
+            os.environ[_SPINS] = "2000"
         import lightgbm
     except OSError as error:
         raise InputError(
             f"LightGBM, which grows the trees, cannot start: {error}. It needs the OpenMP library: "
             "`apt-get install libgomp1` on Debian, or `brew install libomp` on macOS."
         ) from None
+    finally:
+        if unset:
+            os.environ.pop(_SPINS, None)
     return lightgbm
 
 

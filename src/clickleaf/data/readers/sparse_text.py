@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from clickleaf.arrays import F32, F64, I64, U8, U16, U64, Array
 from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.chunk import Chunk, PendingChunk
+from clickleaf.data.chunk import Chunk, PendingChunk, from_numpy
 from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.numbers import scan_number
 from clickleaf.data.readers.blocks import Block, Span, read_blocks
@@ -45,7 +45,7 @@ def parse_block(block: Block, form: int) -> Chunk:
     found = sorted(spaces[spaces[:, 0] != 0, 1:].tolist())
     columns = {"label": _texts(data, marks[:rows, _LABEL:_TAG])}
     if form == _VW:
-        columns["weight"] = pa.Array.from_buffers(pa.float64(), rows, [None, pa.py_buffer(weights)])
+        columns["weight"] = from_numpy(weights[:rows])
         columns["tag"] = _texts(data, marks[:rows, _TAG:_LINE])
     return Chunk(
         block.source,

@@ -51,7 +51,7 @@ class CannotRunError(InputError):
 
 class Lab:
     def __init__(self, log: Log, schema: Schema) -> None:
-        self.schema, self.config = schema, (config := schema.config)
+        self.config = config = schema.config
         if config.many_classes:
             raise InputError("The studies are of click models, not of a label with many classes.")
         read = partial(Log.batches, schema=schema)
@@ -62,6 +62,7 @@ class Lab:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
         cut = len(self.rows) * 4 // 5
         self.train, self.test = self.rows.take(slice(0, cut)), self.rows.take(slice(cut, None))
+        self.schema = schema.seen_over(self.train.time)
         clicks, trials = self.train.true_counts()
         self.background, self.threads = float(clicks.sum() / trials.sum()), parallel.thread_count(config.threads)
 
