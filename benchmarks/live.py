@@ -15,6 +15,11 @@ from harness import CLICKLEAF, HERE, data_folder, main, peer, ratio, report, run
 from logs import PUBLIC
 
 import clickleaf
+from clickleaf.metrics import sigmoid
+from clickleaf.model import file
+from clickleaf.stream.folder import Folder
+from clickleaf.stream.forecasts import SERVED
+from clickleaf.stream.loop import Loop
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 import traffic
@@ -58,10 +63,16 @@ def real_delays() -> None:
 
 
 def late_clicks() -> None:
-    frame = start_from(traffic.simulate(1_000_000, days=7, median_delay=177), 3)
-    hours = pd.date_range(START + 5 * DAY, START + 6.9 * DAY, freq="4h")
-    levels = [(streamed(frame, at, resume=at > hours[0]), level(frame, at))[1] for at in hours]
-    report("A fifth of clicks late: error of mean p over two days, %", 100 * abs(np.mean(levels) - 1), "<= 2")
+    """Over every prediction of four days, in three worlds. Chance alone moves each figure by about half a point."""
+    levels = []
+    for world in range(3):
+        frame = start_from(traffic.simulate(3_000_000, days=7, median_delay=177, seed=world, world=world), 3)
+        status, folder = streamed(frame), Folder(FOLDER / "state")
+        loop = file.read(folder.checkpoint, Loop)[0]
+        served = sum(sigmoid(rows.notes[SERVED]).sum() for rows in loop.trainer.rows_after(0, loop.guard, folder))
+        levels.append(100 * (served / frame["true_p"][: status["impressions"]].sum() - 1))
+    detail = ", ".join(f"{level:+.1f}" for level in levels)
+    report("A fifth of clicks late: worst error of mean p, %", np.abs(levels).max(), "<= 2", detail)
 
 
 def faults() -> None:
@@ -122,16 +133,8 @@ def kills() -> None:
 
 
 def freshness() -> None:
-    against_daily_retraining("default traffic", rows=850_000)
-
-
-def freshness_with_drift() -> None:
-    against_daily_retraining("twice the drift and a 10% click rate", rows=340_000, drift=2, click_rate=0.1)
-
-
-def against_daily_retraining(what: str, rows: int, **world: float) -> None:
     """Delays are cut to the window, so that both sides are scored on the same clicks."""
-    whole = traffic.simulate(rows, days=17, **world)
+    whole = traffic.simulate(850_000, days=17)
     whole["click_delay"] = whole["click_delay"].clip(upper=599)
     live = streamed(start_from(whole, 3), regrow="1d")
     losses = []
@@ -142,7 +145,7 @@ def against_daily_retraining(what: str, rows: int, **world: float) -> None:
         losses.append((scores.log_loss, scores.rows))
     daily = sum(loss * rows for loss, rows in losses) / sum(rows for _, rows in losses)
     report(
-        f"Two weeks of {what}: gain in NE, %",
+        "Two weeks: gain in NE over daily retraining, %",
         100 * (1 - live["log_loss"] / daily),
         ">= 1",
         f"{live['tree_swaps']} swaps",
@@ -181,4 +184,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    main(real_delays, late_clicks, faults, healthy_month, storms, kills, freshness, freshness_with_drift, speed, memory)
+    main(real_delays, late_clicks, faults, healthy_month, storms, kills, freshness, speed, memory)

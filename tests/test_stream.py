@@ -16,6 +16,7 @@ import clickleaf
 from clickleaf import InputError, Stream
 from clickleaf.model import file
 from clickleaf.stream import engine, trainer
+from clickleaf.stream.signals import Signals
 from clickleaf.stream.sources import files
 
 FAULT_START = START + 4 * DAY
@@ -88,6 +89,16 @@ def test_the_guard_trips_says_why_and_reconnects(fault, reason, world, tmp_path)
         run(world, tmp_path / "unguarded", damaged, during, guard=False)
         harm = level(tmp_path / "unguarded", watched, during) / level(tmp_path / "during", watched, during)
         assert harm > 1.05 if fault == "doubled" else harm < (0.95 if fault == "cut" else 0.99)
+
+
+def test_segments_come_only_from_columns_with_few_values(log):
+    """Within an advertiser, a new campaign would look like a broken feature."""
+    tailed = log.assign(advertiser=np.where(log.index % 3, [f"a{n % 500}" for n in log.index], "largest"))
+    schema = clickleaf.train(tailed, "click", recipe="online").schema
+    segments = Signals(schema, np.zeros(len(schema.number_columns))).segments
+    assert schema.columns[-1].levels == ("largest",)
+    assert "traffic with site = 100" in segments
+    assert not any("advertiser" in name for name in segments)
 
 
 def test_late_clicks_are_corrected(tmp_path):

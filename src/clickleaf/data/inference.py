@@ -19,7 +19,7 @@ from clickleaf.data.times import find_format
 from clickleaf.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
-_FREQUENT_SHARE = 0.02
+_FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
 OWN_COLUMNS: tuple[str, ...] = (
     "true_p",
     "click_delay",
@@ -82,10 +82,7 @@ def infer_schema(log: Log) -> Schema:
         elif name not in stated and (reason := _why_unusable(sample(name))):
             unused[name] = reason
         else:
-            kind = stated.get(name) or _kind(name, sample(name))
-            columns.append(
-                Column(name, kind, levels=_levels(sample(name)[0]) if kind in ("category", "integer") else ())
-            )
+            columns.append(_column(name, stated.get(name) or _kind(name, sample(name)), sample(name)))
     if chunks[0].sparse is not None:
         columns.append(Column(OTHER_NAMESPACES, "sparse"))
     if config.time:
@@ -175,8 +172,12 @@ def _kind(name: str, sample: list[Cells]) -> Kind:
     return "category" if np.abs(values).max() >= 1e15 else "integer"
 
 
-def _levels(cells: Cells) -> tuple[str, ...]:
-    return labels.frequent_labels(Cells(cells.name, cells.array[:5000], cells.locate), _FREQUENT_SHARE)
+def _column(name: str, kind: Kind, sample: list[Cells]) -> Column:
+    if kind not in ("category", "integer"):
+        return Column(name, kind)
+    first = max(sample, key=len)
+    levels, share = labels.frequent_labels(Cells(name, first.array[:5000], first.locate), _FREQUENT_SHARE)
+    return Column(name, kind, levels=levels, few_values=bool(share > _NEARLY_ALL))
 
 
 def _looks_like_ids(cells: Cells) -> bool:

@@ -21,12 +21,13 @@ def texts_at(cells: Cells, rows: Array) -> list[str]:
     return list(as_text(cells.array.take(rows)).cast(pa.large_string()).to_pylist())
 
 
-def frequent_labels(cells: Cells, share: float) -> tuple[str, ...]:
-    """The values that have at least this share of the rows, the most frequent first."""
+def frequent_labels(cells: Cells, share: float) -> tuple[tuple[str, ...], float]:
+    """The values that have at least this share of the rows, the most frequent first, and their share together."""
     keys, first, counts = np.unique(read_keys(cells, _SEED), return_index=True, return_counts=True)
     frequent = np.flatnonzero(counts >= max(share * len(cells), 2))
     frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
-    return tuple(_spelled(keys[frequent], texts_at(cells, first[frequent])))
+    covered = float(counts[frequent].sum() / max(len(cells), 1))
+    return tuple(_spelled(keys[frequent], texts_at(cells, first[frequent]))), covered
 
 
 def _spelled(keys: Array, texts: list[str]) -> list[str]:

@@ -36,6 +36,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set on the columns that are derived from the time."""
     levels: tuple[str, ...] = ()
     """A category's frequent values."""
+    few_values: bool = False
+    """Its `levels` hold nearly every row, as with device types and not with advertisers."""
     idle: bool = False
     """A clock that did not go round in training. It is read, but not learned from."""
 

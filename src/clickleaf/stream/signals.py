@@ -12,14 +12,16 @@ _MOST_SEGMENTS, _MOST_COLUMNS = 48, 100
 
 
 class Signals:
-    """Segment 0 is all traffic. The others are the major values of the columns that have the fewest."""
+    """Segment 0 is all traffic. The others are the major values of the columns that have few.
+
+    Within one of many values, such as an advertiser, a new campaign would look like a broken feature.
+    """
 
     def __init__(self, schema: Schema, medians: F64) -> None:
         keyed = [(place, c) for place, c in enumerate(schema.key_columns[:_MOST_COLUMNS]) if not c.clock]
         numeric = [(place, c) for place, c in enumerate(schema.number_columns[:_MOST_COLUMNS]) if not c.clock]
-        few = sorted(
-            (pair for pair in keyed if len(pair[1].levels) <= _FEW_LEVELS), key=lambda pair: len(pair[1].levels)
-        )
+        few = [(place, c) for place, c in keyed if c.few_values and len(c.levels) <= _FEW_LEVELS]
+        few.sort(key=lambda pair: len(pair[1].levels))
         major = [(place, column, level) for place, column in few for level in column.levels][:_MOST_SEGMENTS]
         usual = [(place, column, column.levels[0]) for place, column in keyed if column.levels and column.levels[0]]
         self.segments = ["all traffic", *(f"traffic with {c.name} = {level or 'missing'}" for _, c, level in major)]
