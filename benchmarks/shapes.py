@@ -36,7 +36,8 @@ def make(rows: int, numbers: int, ids: list[int], rate: float = 0.1, padding: in
 
 
 SHAPES: dict[str, Callable[[], pd.DataFrame]] = {
-    "1,000 rows": partial(make, 1100, 5, [5, 30]),
+    "1,000 rows": partial(make, 21_000, 5, [5, 30]),
+    "100,000 rows": partial(make, 110_000, 12, [10, 50, 300, 2000, 20_000]),
     "500 columns": partial(make, 55_000, 400, [20, 2000] * 50),
     "1 KB values": partial(make, 220_000, 5, [50, 5000, 100_000], padding=200),
     "all numbers": partial(make, 1_100_000, 30, []),
@@ -51,7 +52,7 @@ def files_of(shape: str) -> tuple[Path, Path]:
     if not test.exists():
         FOLDER.mkdir(exist_ok=True)
         frame = SHAPES[shape]()
-        cut = len(frame) * 10 // 11
+        cut = 1000 if shape == "1,000 rows" else len(frame) * 10 // 11
         if shape == "1,000 files":
             train.mkdir(exist_ok=True)
             for start in range(0, cut, cut // 1000):

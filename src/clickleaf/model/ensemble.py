@@ -137,8 +137,8 @@ class Ensemble:
             train.tree_rows(self.bias), config.seed, parallel.thread_count(config.threads), coarse(variables)
         )
         asked = held.tree_rows(self.bias) if can_judge(held.batch) else None
-        if asked and not self.thorough:
-            tried = (styles.heat_winner(config, tried, grower, asked),)
+        if asked:
+            tried = styles.contenders(config, tried, grower, asked, self.thorough)
         return styles.try_in_full(config, tried, grower, asked)
 
     def fit(self, whole: Part, regrow: Callable[[Style, int], Forest] | None) -> Head:

@@ -13,7 +13,8 @@ from clickleaf.trees.growing import MOST_TREES, Grower, Rows, Style
 _FINAL_RATE = 0.06
 _REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _HEAT_RATE, _HEAT_TREES = 0.3, 10
-_SLOW_START = 1.003  # random thresholds catch up later, so in a heat they need only come close
+_CLOSE, _FEW_ROWS = 1.01, 50_000
+_SLOW_START = 1.003  # random thresholds catch up later, so they get a head start
 
 
 def try_in_full(config: Config, styles: tuple[Style, ...], grower: Grower, held: Rows | None) -> tuple[Style, Forest]:
@@ -29,14 +30,17 @@ def try_in_full(config: Config, styles: tuple[Style, ...], grower: Grower, held:
     return min(parallel.side_by_side(trial, styles, config.threads), key=lambda tried: tried[0])[1:]
 
 
-def heat_winner(config: Config, styles: tuple[Style, ...], grower: Grower, held: Rows) -> Style:
-    """The style that leads after a few long steps, where growing each in full would take too long."""
+def contenders(config: Config, styles: tuple[Style, ...], grower: Grower, held: Rows, small: bool) -> tuple[Style, ...]:
+    """The style that leads after a few long steps. A small log also tries those close behind, and a tiny one all."""
 
     def heat(style: Style) -> float:
         forest = grower.grow(replace(style, rate=_HEAT_RATE), _HEAT_TREES)
         return _loss(forest, held) / (_SLOW_START if style.random_thresholds else 1)
 
-    return styles[int(np.argmin(parallel.side_by_side(heat, styles, config.threads))) if styles[1:] else 0]
+    if len(styles) == 1 or (small and grower.rows < _FEW_ROWS):
+        return styles
+    losses = parallel.side_by_side(heat, styles, config.threads)
+    return tuple(s for s, loss in zip(styles, losses, strict=True) if loss <= min(losses) * (_CLOSE if small else 1))
 
 
 def final_growth(config: Config, style: Style, trial: Forest) -> tuple[Style, int]:
