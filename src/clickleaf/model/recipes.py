@@ -25,7 +25,7 @@ class Recipe:
 
 
 _RECIPES = {
-    "auto": Recipe(members=True, negatives_per_click=15),
+    "auto": Recipe(members=True, negatives_per_click=20),
     "paper": Recipe(styles=(Style(12, 0.1, 0.5),), crosses=0, from_base=False),
     "trees": Recipe(learner=False),
     "online": Recipe(styles=(), crosses=0),
