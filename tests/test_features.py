@@ -158,6 +158,8 @@ def test_pagerank_is_networkxs(edges, personalised, damping):
     [
         "# A graph\n# From\tTo\na\tb\nb\tc\nc\tc\nd\ta\n",
         "Links\n\nTo;Note;From;Weight;\nb;x;a;0,5;\nc;x;b;0,5;\nc;x;c;0,5;\na;x;d;0,5;\n",
+        "source,target\na,b\n#a,c\nb,c\nc,c\nd,a\n",
+        "a\tb\t\nb\tc\t\nc\tc\t\nd\ta\t\n",
         "dst src\nb a\nc b\nc c\na d\n",
         "# A graph\ra b\rb c\rc c\rd a\r",
         "source,target\r\na,b\r\nb,c\r\n\r\nc,c\r\nd,a",

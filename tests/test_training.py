@@ -229,6 +229,11 @@ def test_a_clock_counts_only_once_it_has_gone_round(step, used, log, later):
     assert np.array_equal(model.predict(now), model.predict(then)) == ("weekday" not in used)
 
 
+def test_a_short_log_of_times_alone_is_refused(log):
+    with pytest.raises(InputError, match="only feature"):
+        clickleaf.train(timed(log[["click"]], step="1s"), "click", time="time")
+
+
 def test_a_large_log_is_thinned_and_grown_once_at_little_cost(monkeypatch):
     log, later = make_log(40_000, rate=0.02), make_log(20_000, 1, rate=0.02)
     thorough = clickleaf.train(log, "click")

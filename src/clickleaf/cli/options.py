@@ -56,7 +56,7 @@ TRAINING: dict[str, list[Option]] = {
         ("learner", str, "NAME", "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."),
         ("trees", int, "N", "How many trees. Default: as many as help on held-out rows."),
         ("leaves", int, "N", "The most leaves in a tree."),
-        ("tree_rows", int, "N", "The most rows that trees grow on. Default: 500,000."),
+        ("tree_rows", int, "N", "The most rows that trees grow on. Default: up to 500,000."),
         ("forest", str, "FILE", "Use this LightGBM or XGBoost model instead of growing trees."),
         ("top_features", int, "K", "Keep only the K most important columns."),
         ("schedule", str, "NAME", "per-coordinate, per-weight-sqrt, per-weight, global or constant."),

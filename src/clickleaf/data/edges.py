@@ -19,7 +19,7 @@ from clickleaf.data.hashing import key_of, mix
 from clickleaf.data.labels import read_amounts
 from clickleaf.data.log import Log
 from clickleaf.data.readers.blocks import Block, read_blocks
-from clickleaf.data.readers.delimited import Layout, parse_block, read_delimited, split_line
+from clickleaf.data.readers.delimited import Layout, parse_block, split_line
 from clickleaf.errors import InputError
 from clickleaf.jit import kernel
 
@@ -97,24 +97,33 @@ def _text_chunks(file: str) -> Iterator[PendingChunk]:
     if first is None or not first.data.strip():
         return
     first.check_encoding()
-    lines = [line.decode(errors="ignore") for line in first.data[: 1 << 16].splitlines() if line.strip()][:20]
-    separator = next((mark for mark in "\t;,|" if mark in lines[-1]), " ")
-    if separator != " " and (ends := next(filter(None, (_named_ends(split_line(n, separator)) for n in lines)), None)):
-        yield from read_delimited(file, ends, False, None, None)
-        return
-    names = split_line(lines[0].strip(), separator)
-    if _named_ends(names) or _is_header(lines, separator):
-        first = Block(first.source, first.first_line, first.data.replace(lines[0].encode(), b"", 1))
-    by_place = ["source", "target", "weight", *map(str, range(4, len(names) + 1))][: len(names)]
-    layout = Layout(separator, names if _named_ends(names) else by_place)
+    layout, first = _find_layout(first)
     for block in chain([first], blocks):
-        spaced = Block(block.source, block.first_line, _single_spaced(block.data)) if separator == " " else block
+        spaced = Block(block.source, block.first_line, _single_spaced(block.data)) if layout.separator == " " else block
         yield lambda block=spaced: parse_block(block, layout)  # type: ignore[misc]
 
 
-def _is_header(lines: list[str], separator: str) -> bool:
+def _find_layout(block: Block) -> tuple[Layout, Block]:
+    """With the block from below its header, if it has one."""
+    lines = [line.decode(errors="ignore") for line in block.data[: 1 << 16].splitlines() if line.strip()][:20]
+    separator = next((mark for mark in "\t;,|" if mark in lines[-1]), " ")
+    rows = [split_line(line.strip(" "), separator) for line in lines]
+    start = next((n for n, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)  # past any title
+    names, named = rows[start], _named_ends(rows[start])
+    if named or _is_header(rows[start:]):
+        header = lines[start].encode()
+        above, _, below = block.data.partition(header)
+        block = Block(block.source, block.first_line + above.count(b"\n"), below)
+    if not named:
+        count = len(names) - (len(names) > 2 and not any(row[-1] for row in rows if row))
+        by_place = ["source", "target", "weight"][:count] if count <= 3 else list(map(str, range(count)))
+        names = by_place + [""] * (len(names) - count)
+    decimal_comma = separator == ";" and re.search(r"\d,\d", "".join(lines))
+    return Layout(separator, names, decimal="," if decimal_comma else None), block
+
+
+def _is_header(rows: list[list[str]]) -> bool:
     """Words above a column of numbers."""
-    rows = [split_line(line.strip(), separator) for line in lines]
     numeric = [[bool(re.fullmatch(r"[-+.\deE]*\d", cell)) for cell in row] for row in rows]
     return len(rows) > 1 and not any(numeric[0]) and any(map(all, zip(*numeric[1:], strict=False)))
 

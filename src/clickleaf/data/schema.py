@@ -42,11 +42,6 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """A clock that did not go round in training. It is read, but not learned from."""
 
 
-def active(columns: list[Column]) -> list[Column]:
-    """Idle columns come last, so these are the first rows of a batch's matrices."""
-    return [column for column in columns if not column.idle]
-
-
 class Schema(msgspec.Struct, dict=True):
     config: Config
     columns: list[Column]
@@ -67,6 +62,15 @@ class Schema(msgspec.Struct, dict=True):
     @cached_property
     def key_columns(self) -> list[Column]:
         return [column for column in self.columns if column.kind in ("category", "integer")]
+
+    @property
+    def active_numbers(self) -> list[Column]:
+        """Idle columns come last, so these are the first rows of `Batch.numbers`."""
+        return [column for column in self.number_columns if not column.idle]
+
+    @property
+    def active_keys(self) -> list[Column]:
+        return [column for column in self.key_columns if not column.idle]
 
     @cached_property
     def bag_columns(self) -> list[Column]:

@@ -9,7 +9,7 @@ from clickleaf.arrays import F32, F64, I32, I64, U16, U32, U64, require, within
 from clickleaf.binning import count_edges_below
 from clickleaf.data.batch import Bags, Batch, offsets_of
 from clickleaf.data.hashing import combine
-from clickleaf.data.schema import Schema, active
+from clickleaf.data.schema import Schema
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
 from clickleaf.jit import kernel
 
@@ -55,7 +55,7 @@ class Inputs(msgspec.Struct):
         field = {column.name: number for number, column in enumerate(schema.columns, 1)}
         bins = int(np.clip((len(sample) if schema.classes else sample.rarer_outcomes()) ** (1 / 3), 4, 32))
         binned, edges = [], []
-        for index, column in enumerate(active(schema.number_columns) if raw else ()):
+        for index, column in enumerate(schema.active_numbers if raw else ()):
             values = sample.numbers[index, :: len(sample) // 20_000 + 1]
             values = np.sort(values[~np.isnan(values)])
             if column.kind == "integer" and np.count_nonzero(np.diff(values)) < bins:
@@ -65,7 +65,7 @@ class Inputs(msgspec.Struct):
             edges.append(np.unique(values[(shares * len(values)).astype(int)]) if len(values) else values)
         return cls(
             len(schema.columns),
-            [field[column.name] for column in active(schema.key_columns) if raw],
+            [field[column.name] for column in schema.active_keys if raw],
             np.array(binned, np.int32).reshape(-1, 2),
             offsets_of(np.array([len(cuts) for cuts in edges], np.int64)),
             np.concatenate([np.empty(0), *edges]),

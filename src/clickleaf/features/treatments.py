@@ -7,7 +7,7 @@ import numpy as np
 
 from clickleaf.arrays import F32, F64, I32, I64, U8, U64, require, within
 from clickleaf.data.batch import Batch
-from clickleaf.data.schema import Schema, active
+from clickleaf.data.schema import Schema
 from clickleaf.features.pagerank import NodeRanks
 from clickleaf.features.rates import BAG_SUMMARIES, Cross, Rates, check_crosses, stack_crosses
 from clickleaf.features.table import RateTable, find
@@ -37,16 +37,16 @@ class Treatments(msgspec.Struct, dict=True):
         require(self.members.ndim == 1 and within(self.member_columns, self.bag_columns), "members")
 
     def check(self, schema: Schema) -> None:
-        require(len(self.origins) == len(active(schema.number_columns)), "columns")
+        require(len(self.origins) == len(schema.active_numbers), "columns")
         require(self.bag_columns == len(schema.bag_columns), "columns")
         check_crosses([*self.crosses, *((graph.column,) for graph in self.graphs)], schema)
 
     @classmethod
     def plan(cls, schema: Schema, sample: Batch, rates: Rates, graphs: list[NodeRanks]) -> "Treatments":
-        numbers = sample.numbers[: len(active(schema.number_columns)), :2000]
+        numbers = sample.numbers[: len(schema.active_numbers), :2000]
         middle = np.array([np.median(known) if len(known := v[~np.isnan(v)]) else 0 for v in numbers])
         origins = np.where(np.abs(middle) > 2**20, middle, 0.0)
-        singles: list[Cross] = [(column,) for column in range(len(active(schema.key_columns)))]
+        singles: list[Cross] = [(column,) for column in range(len(schema.active_keys))]
         return cls(origins, singles, rates, len(schema.bag_columns), *_choose_members(sample), graphs)
 
     @property
@@ -59,7 +59,7 @@ class Treatments(msgspec.Struct, dict=True):
         bags = [column.name for column in schema.bag_columns]
         ranked = [schema.key_columns[graph.column].name for graph in self.graphs]
         return [
-            *(Variable(column.name, (column.name,), "number") for column in active(schema.number_columns)),
+            *(Variable(column.name, (column.name,), "number") for column in schema.active_numbers),
             *(Variable(f"{'*'.join(names)}_impact", names, "impact") for names in keyed),
             *(Variable(f"{'*'.join(names)}_prevalence", names, "prevalence") for names in keyed),
             *(Variable(f"{name}_{summary}", (name,), summary) for name in bags for summary in BAG_SUMMARIES),  # type: ignore[arg-type]

@@ -100,7 +100,8 @@ class Ensemble:
     bits: int
     crosses: list[Cross]
     site: Site
-    thorough: bool
+    small: bool
+    """The log is small enough for every choice to be tried at length."""
     forest: Forest | None = None
     forest_weight: float = 1.0
     durable: float = 1.0
@@ -138,7 +139,7 @@ class Ensemble:
         )
         asked = held.tree_rows(self.bias) if can_judge(held.batch) else None
         if asked:
-            tried = styles.contenders(config, tried, grower, asked, self.thorough)
+            tried = styles.contenders(config, tried, grower, asked, self.small)
         return styles.try_in_full(config, tried, grower, asked)
 
     def fit(self, whole: Part, regrow: Callable[[Style, int], Forest] | None) -> Head:
@@ -166,7 +167,7 @@ class Ensemble:
         by_gain = sorted(range(len(schema.columns)), key=lambda place: -gains.get(schema.columns[place].name, 0))
         weakest = [1 + place for place in by_gain[_MOST_FFM_FIELDS:]]
         pairs = msgspec.structs.replace(plain, learner="ffm" if narrow else "logistic")
-        pair_passes, network_passes = (6, 30) if self.thorough else (4, 3)
+        pair_passes, network_passes = (6, 30) if self.small else (4, 3)
         return [
             _Candidate(pairs, raw, self.bias, 1.0 if narrow else 0.4, pair_passes, self.bits, weakest),
             _Candidate(msgspec.structs.replace(plain, learner="wide-deep"), dense, self.bias, 2.0, network_passes, 8),

@@ -7,7 +7,7 @@ import numpy as np
 from clickleaf import parallel, progress
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import fold
-from clickleaf.data.schema import Schema, active
+from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Batches, Spool
 from clickleaf.errors import InputError, suggest
 from clickleaf.features.crosses import screen_crosses
@@ -90,7 +90,7 @@ def find_crosses(
     schema: Schema, treatments: Treatments, train: Batch, folds: Folds, bias: float, most: int
 ) -> list[Cross]:
     """Crosses that explain what a quick first forest leaves over."""
-    columns = active(schema.key_columns)
+    columns = schema.active_keys
     if not most or len(columns) < 2 or len(train) < 200:
         return []
     batch = train.take(np.arange(0, len(train), len(train) // _SCREENED_ROWS + 1))

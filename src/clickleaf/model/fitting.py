@@ -14,6 +14,7 @@ from clickleaf.arrays import F64
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
+from clickleaf.errors import InputError
 from clickleaf.features.design import Design
 from clickleaf.features.folds import Folds
 from clickleaf.features.giveaway import refuse_giveaways
@@ -70,6 +71,8 @@ class Fitting:
         self.sample = self._draw_sample()
         require_both_outcomes(self.sample.clicks.sum(), self.sample.trials.sum(), self.config.label, " after sampling")
         self.schema = schema.seen_over(self.sample.time[~self.folds.held_out(self.sample)])
+        if all(column.idle for column in self.schema.columns):
+            raise InputError("The time is the only feature, and the log is too short to learn from its hours.")
         self.model = ClickModel(schema=self.schema, rows=spool.rows, background=background, steady=Head(self.bias))
         self.bits = table_bits(spool, len(schema.columns) + len(self.sample.bags.keys) / len(self.sample))
         self.framing = Framing(self.config, self.folds, Periods.fit(self.sample))

@@ -7,7 +7,7 @@ import numpy as np
 
 from clickleaf.arrays import F32, F64, I32, require, within
 from clickleaf.data.batch import Batch
-from clickleaf.data.schema import Schema, active
+from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner
@@ -45,7 +45,7 @@ class Layer(msgspec.Struct, Generic[Kind]):
         inputs, scaler = self.encoder.inputs, self.encoder.scaler
         inputs.check(schema)
         require(inputs.trees <= trees, "leaves")
-        numbers = len(active(schema.number_columns)) if width is None else width
+        numbers = len(schema.active_numbers) if width is None else width
         require(not scaler or scaler.inputs == numbers, "scaler")
         self.learner.check(inputs.fields, self.encoder.dense, learns)
 

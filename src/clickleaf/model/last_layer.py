@@ -7,7 +7,7 @@ import numpy as np
 
 from clickleaf import parallel, progress
 from clickleaf.arrays import F32, F64
-from clickleaf.data.schema import Schema, active
+from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
@@ -51,7 +51,7 @@ class LastLayer:
         if from_base or kind.most_trees < 64:
             trees = min(trees, kind.most_trees)
         inputs = Inputs.plan(self.schema, batch, self.crosses, trees, raw=from_base)
-        numbers = batch.numbers[: len(active(self.schema.number_columns))] if sample.frame is None else sample.frame
+        numbers = batch.numbers[: len(self.schema.active_numbers)] if sample.frame is None else sample.frame
         return Encoder(inputs, Scaler.fit(numbers) if kind.takes_dense and from_base else None)
 
     def _blueprint(self, head: Head, encoder: Encoder, sample: Part) -> tuple[Blueprint, F64]:

@@ -16,7 +16,7 @@ from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Encoder
 from clickleaf.model.pairing import paired
-from clickleaf.model.tuning import blueprint_for
+from clickleaf.model.tuning import blueprint_for, learn_passes
 
 _LESSONS, _PASSES, _REFERENCES = 200_000, 3, 3
 _TRIALS_PER_LESSON = 3.0  # expected clicks a lesson: the model's p is exact, so it can bear more weight than a label
@@ -44,8 +44,7 @@ class Towers:
         )
         config = Config(learner="fm", factors=16, rate=0.15)
         self._machine = Fm.create(blueprint_for(config, self._encoder, lessons, 20, on_base=False))
-        for number in range(1, _PASSES + 1):
-            self._machine.learn_pass(lessons, number)
+        learn_passes(self._machine, [lessons], _PASSES)
         self._of_items = np.array([False, *(column.name in item_columns for column in schema.columns)])
         vectors, own = self._machine.tower(self._encoder(items, None, None, alone), self._of_items)
         self._vectors: F32 = np.ascontiguousarray(vectors.T)

@@ -47,6 +47,7 @@ class Folder:
     def __exit__(self, *exception: object) -> None:
         assert self._lock
         wait(self._writing)
+        self._writing.clear()
         self._lock.close()
 
     def keep(self, name: str, state: Any) -> None:
@@ -60,8 +61,9 @@ class Folder:
 
     def settle(self) -> None:
         """Until what is being written is safe on disk."""
-        while self._writing:
-            self._writing.pop().result()
+        for write in self._writing:
+            write.result()
+        self._writing.clear()
 
     def fetch(self, name: str, kind: Any) -> Any:
         self.settle()

@@ -81,7 +81,6 @@ class Grower:
             "force_col_wise": True,
             "deterministic": True,
             "seed": seed,
-            "num_threads": self.threads,
             "verbosity": -1,
         } | (network or {})
         self.data = self._dataset(rows)
@@ -92,12 +91,16 @@ class Grower:
         shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
         weights = None if (rows.trials == 1).all() else rows.trials
         return self.lightgbm.Dataset(
-            rows.frame.T, shares, reference, weights, init_score=rows.base, params=self.settings
+            rows.frame.T, shares, reference, weights, init_score=rows.base, params=self.settings | self._threading()
         )
+
+    def _threading(self) -> dict[str, int]:
+        """LightGBM has one count for the whole process, so all that runs at once must name the same."""
+        return {"num_threads": parallel.thread_count(self.threads)}
 
     def _parameters(self, style: Style) -> dict[str, Any]:
         return self.settings | {
-            "num_threads": parallel.thread_count(self.threads),
+            **self._threading(),
             "num_leaves": style.leaves,
             "learning_rate": style.rate,
             "feature_fraction": min(1.0, max(style.feature_share, 5 / self.features)),
@@ -121,6 +124,7 @@ class Grower:
 
     def cross_validate(self, style: Style) -> tuple[int, float]:
         """The best count of trees and its loss, where a held-out tenth would be too few rows to tell."""
+        self.data.params |= self._threading()  # for the folds' subsets
         folds = min(4, self.rows)
         fold = np.arange(self.rows) % folds
         splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(folds)]

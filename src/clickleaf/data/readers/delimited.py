@@ -25,7 +25,7 @@ CRITEO_NUMBERS = [f"I{n}" for n in range(1, 14)]
 CRITEO_CATEGORIES = [f"C{n}" for n in range(1, 27)]
 _SEPARATORS = ",\t;|"
 _HEADER_SEARCH_LINES = 50
-_CRITEO_ROW = re.compile(rb"\t*-?\d[\d.]*\t|.*\t[0-9a-f]{8}\t")  # and no title
+_TITLE = re.compile(rb"(?=[^\t]*[A-Za-z])[^\t]*+\s*|\s*")  # words in the first cell, and nothing else
 _MARKED_NUMBER = re.compile(r"\W{0,2}\d[\d\s']*[.,][\d.,\s']*\W{0,2}")
 
 
@@ -66,7 +66,7 @@ def _find_header(block: Block, expected: set[str], criteo: bool) -> tuple[Layout
         (matches, _, lines_above), separator, names = _likeliest_header(lines, expected)
     layout = Layout(separator, names)
     if criteo and not matches:
-        lines_above = 1 - next((n for n, line in enumerate(lines) if _CRITEO_ROW.match(line)), 0)
+        lines_above = 1 - next((n for n, line in enumerate(lines) if not _TITLE.fullmatch(line)), 0)
         unlabelled = lines[1 - lines_above].count(b"\t") == len(CRITEO_NUMBERS + CRITEO_CATEGORIES) - 1
         layout = Layout("\t", ["label"] * (not unlabelled) + CRITEO_NUMBERS + CRITEO_CATEGORIES, False)
     skipped = lines[: 1 - lines_above]

@@ -62,7 +62,7 @@ class Lab:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
         cut = len(self.rows) * 4 // 5
         self.train, self.test = self.rows.take(slice(0, cut)), self.rows.take(slice(cut, None))
-        self.schema = schema.seen_over(self.train.time)
+        self.schema = schema.seen_over(self.train.time[: cut * 9 // 10])  # as a fitting will
         clicks, trials = self.train.true_counts()
         self.background, self.threads = float(clicks.sum() / trials.sum()), parallel.thread_count(config.threads)
 
