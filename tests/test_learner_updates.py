@@ -2,16 +2,19 @@
 
 import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy.special import expit, log_expit
 from scipy.stats import norm
 
 from clickleaf.config import configure
 from clickleaf.learners import LEARNERS, network
 from clickleaf.learners.base import Blueprint, Examples
+from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import DECAY, FIRST_SQUARES
 from clickleaf.learners.logistic import PAPER_RATES
 
@@ -227,3 +230,20 @@ def test_hierarchical_softmax():
         for at, x, y in each_row(data)
     ]
     np.testing.assert_allclose(learner.likelihoods(data), expected, rtol=1e-3)
+
+
+def test_any_thread_can_keep_blas_on_one_thread_and_gives_the_others_back():
+    """More threads round a network's sums differently."""
+
+    def counts():
+        return [found["num_threads"] for found in threadpoolctl.threadpool_info() if found["user_api"] == "blas"]
+
+    def limited():
+        with single_threaded_blas():
+            return counts()
+
+    assert set(limited()) == {1}
+    before = counts()
+    with ThreadPoolExecutor(1) as other:
+        assert set(other.submit(limited).result()) == {1}
+    assert counts() == before

@@ -38,5 +38,8 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def _set(counts: list[int]) -> None:
+    from threadpoolctl import OpenBLASController
+
     for library, count in zip(_libraries(), counts, strict=True):
         library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()  # or it would ignore every thread but the first to call
