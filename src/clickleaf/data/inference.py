@@ -177,7 +177,7 @@ def _column(name: str, kind: Kind, sample: list[Cells]) -> Column:
         return Column(name, kind)
     first = max(sample, key=len)
     levels, share = labels.frequent_labels(Cells(name, first.array[:5000], first.locate), _FREQUENT_SHARE)
-    return Column(name, kind, levels=levels, few_values=bool(share > _NEARLY_ALL))
+    return Column(name, kind, levels=levels, few_values=share > _NEARLY_ALL)
 
 
 def _looks_like_ids(cells: Cells) -> bool:

@@ -44,7 +44,7 @@ class Inputs(msgspec.Struct):
         require(within(np.array([*self.key_fields, *self.binned[:, 1], *self.bag_fields]), self.columns + 1), "fields")
 
     def check(self, schema: Schema) -> None:
-        require(len(self.key_fields) <= len(schema.key_columns), "inputs")
+        require(len(self.key_fields) in (0, len(schema.active_keys)), "inputs")
         require(len(self.bag_fields) in (0, len(schema.bag_columns)), "inputs")
         require(within(self.binned[:, 0], len(schema.number_columns)), "inputs")
         check_crosses(self.crosses, schema)

@@ -62,9 +62,9 @@ class Drafting:
         self._recipe, self._head = recipe_for(self.schema.config), Head(self.bias)
         rows = len(self.sample)
         # A large log gains too little from trying every style in full, and from growing the trees again.
-        self._small = self.sample_is_whole and rows <= SMALL_ROWS and rows * len(self.variables) <= _SMALL_VALUES
+        small = self.sample_is_whole and rows <= SMALL_ROWS and rows * len(self.variables) <= _SMALL_VALUES
         self._ensemble = Ensemble(
-            self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site, self._small
+            self.schema, self._recipe, self.bias, self.bits, self.member_crosses, self.spool.site, small
         )
 
     def audition(self, jitter: float = np.inf) -> None:
@@ -101,7 +101,7 @@ class Drafting:
 
     def draft(self) -> Draft:
         whole, passes = self._whole, self._trial.passes
-        regrow = self._grow_across if self.beyond_sample else self._grow if self._small else None
+        regrow = self._grow_across if self.beyond_sample else self._grow if self._ensemble.small else None
         head = self._ensemble.fit(whole, regrow) if self._recipe.styles else copy.copy(self._head)
         if self.framing.fresh:  # its learner goes on learning
             head.fade(self._ensemble.durable)

@@ -91,7 +91,13 @@ class Head(msgspec.Struct):
         return encoder(batch, frame, leaves, base)
 
     def logits(self, batch: Batch, frame: F32 | None) -> F64:
-        return self.last.learner.logits(self.examples(batch, frame)) if self.last else self.base(batch, frame)[0]
+        return self.traced(batch, frame)[0]
+
+    def traced(self, batch: Batch, frame: F32 | None) -> tuple[F64, F64, I32 | None]:
+        """The logits, with the base and the leaves that the last layer was given."""
+        last = self.last
+        base, leaves = self.base(batch, frame, last.encoder.inputs.trees if last else 0)
+        return last.learner.logits(last.encoder(batch, frame, leaves, base)) if last else base, base, leaves
 
     def fade(self, share: float) -> None:
         self.forest_weight *= share

@@ -18,8 +18,8 @@ def forecast(model: ClickModel, batch: Batch) -> dict[str, Array]:
     """Notes for rows that have been read."""
     notes, logits = {}, []
     for index, (head, frame) in enumerate(zip(model.heads, model.frames(batch), strict=True)):
-        base, leaves = head.base(batch, frame, head.last.encoder.inputs.trees if head.last else 0)
-        logits.append(head.last.learner.logits(head.last.encoder(batch, frame, leaves, base)) if head.last else base)
+        own, base, leaves = head.traced(batch, frame)
+        logits.append(own)
         if head.forest and leaves is not None and head.last and not head.last.encoder.scaler:
             notes[f"{_BASE}{index}"] = base - batch.offset
             notes[f"{_LEAVES}{index}"] = leaves.T.astype(np.min_scalar_type(head.forest.trees.leaf_id.max()), "C")
