@@ -18,9 +18,10 @@ from clickleaf import Stream
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+    return found
 
 
 @pytest.fixture(scope="session")

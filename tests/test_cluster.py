@@ -1,5 +1,6 @@
 """A real Dask scheduler and worker processes, on loopback."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import dask.dataframe
 import distributed
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import traffic
 from conftest import make_log, timed
@@ -169,10 +171,17 @@ def alone_on_a_network():
     return [*prefix, sys.executable, "-m", "clickleaf"]
 
 
+def tree_growers_under(pid):
+    growers = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # helpers come and go while we look
+            if "cluster.gang" in str(process.cmdline()):
+                growers.append(process)
+    return growers
+
+
 @pytest.mark.parametrize("disturbed", [False, True])
 def test_trees_grow_across_workers(disturbed, later, tmp_path):
-    import psutil
-
     for part in range(4):
         make_log(8000, seed=10 + part).to_parquet(tmp_path / f"{part}.parquet")
     options = "--label", "click", "--recipe", "trees", "--memory", "0.02", "--tree-rows", "32000"
@@ -180,15 +189,9 @@ def test_trees_grow_across_workers(disturbed, later, tmp_path):
     with subprocess.Popen(
         [*alone_on_a_network(), "train", "*.parquet", *options], cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as child:
-
-        def growing():
-            return [
-                p for p in psutil.Process(child.pid).children(True) if "cluster.gang" in str(p.as_dict(["cmdline"]))
-            ]
-
         if disturbed:
-            wait_for(lambda: len(growing()) == 2 or child.poll() is not None, 180)
-            growing()[0].kill()
+            growers = wait_for(lambda: len(found := tree_growers_under(child.pid)) == 2 and found, 180)
+            growers[0].kill()
         errors = child.communicate(timeout=120)[1]
     if disturbed:
         assert (child.returncode, (tmp_path / "model").exists()) == (1, False)
