@@ -74,8 +74,10 @@ def matching_bytes(typing: Any, data: Any, start: Any, byte: Any) -> Any:
 
 @operation
 def lowest_bit(typing: Any, word: Any) -> Any:
+    """Its place, or 64 if no bit is set."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(1))
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
 
     return numba.int64(numba.uint64), emit
 

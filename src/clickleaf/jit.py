@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from clickleaf import progress
 
@@ -35,11 +36,19 @@ def kernel(*, reorder: bool = False, allocates: bool = False) -> Callable[[Funct
         folder = _cache_folder(function.__module__)
         if folder and not numba.config.DISABLE_JIT:
             users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            compiled.enable_caching()
+            compiled._cache = _QuickCache(function)
             numba.config.CACHE_DIR = users_folder
         return cast(Function, compiled)
 
     return compile_lazily
+
+
+class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's own starts its whole compiler before it loads a kernel, which was a third of a short command."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 @functools.cache

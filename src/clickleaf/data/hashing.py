@@ -10,11 +10,13 @@ from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "#na", "nan", "-nan", "null", "none", "<na>", "nat", "\\n", "?", "-")
+TILE = 512  # values at a time, which stay in the fastest cache from one loop to the next
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _KEYWORD_SPREAD = np.uint64(0x7CE42C8218072E8D)  # gives each keyword a slot of its own
 _EVERY_BYTE = np.uint64(0x0101010101010101)
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE = b"0.-+=@'"
 
 
@@ -89,13 +91,18 @@ def read_keyword(data: U8, start: int, stop: int) -> float:
         return np.nan
     if stop - start > 5:
         return -1.0
-    return _meaning(_word(data, start, stop - start))
+    word = _word(data, start, stop - start)
+    return float(_MEANINGS[_keyword_slot(word)]) if _is_keyword(word) else -1.0
 
 
 @kernel()
-def _meaning(word: np.uint64) -> float:
-    slot = (word | _LOWER_CASE) * _KEYWORD_SPREAD >> np.uint64(59)
-    return float(_MEANINGS[slot]) if _KEYWORDS[slot] == word | _LOWER_CASE else -1.0
+def _keyword_slot(word: np.uint64) -> np.uint64:
+    return (word | _LOWER_CASE) * _KEYWORD_SPREAD >> np.uint64(59)
+
+
+@kernel()
+def _is_keyword(word: np.uint64) -> np.bool_:
+    return np.bool_(_KEYWORDS[_keyword_slot(word)] == word | _LOWER_CASE)
 
 
 @kernel()
@@ -129,22 +136,48 @@ def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 
 
 @kernel()
+def first_words(offsets: Array, data: U8, words: U64) -> None:
+    """Eight bytes from the start of each value, side by side, so that a loop over them can be vectorised."""
+    if len(data) >= 8:
+        for row in range(len(words)):
+            words[row] = load_word(data, min(signed(offsets[row]), len(data) - 8))
+
+
+@kernel()
+def fits_a_word(start: int, length: int, data: U8) -> bool:
+    """Whether `first_words` has all of this value."""
+    return (length <= 8) & (start + 8 <= len(data))
+
+
+@kernel()
+def _hash_plain_words(seed: np.uint64, offsets: Array, data: U8, words: U64) -> int:
+    """Replace each word with its key, or with 0 unless its value is canonical already. Returns the count of those."""
+    others = 0
+    for row in range(len(words)):
+        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
+        used = _first_bytes(min(length, 8))
+        word = words[row] & used
+        unusual_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO) | word) & _HIGH_BITS & used  # under "0", or not ASCII
+        plain = fits_a_word(start, length, data) & (unusual_bytes == 0) & ~_is_keyword(word)
+        words[row] = combine(seed + np.uint64(length), word) if plain else np.uint64(0)
+        others += not plain
+    return others
+
+
+@kernel()
 def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> bool:
     """Returns whether all of it was ASCII."""
     seen = np.uint64(0)
-    for row in range(len(out)):
-        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
-        if length <= 8 and start + 8 <= len(data):
-            # A short value with no byte under "0" and no meaning is canonical already: no branch to mispredict.
-            word, used = load_word(data, start), _first_bytes(length)
-            low_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO)) & ~word & _EVERY_BYTE * np.uint64(128) & used
-            if not low_bytes and _meaning(word & used) == -1:
-                out[row], seen = combine(seed + np.uint64(length), word & used), seen | word & used
-                continue
-        out[row] = hash_cell(seed, data, start, start + length)
-        for at in range(start, start + length, 8):
-            seen |= _word(data, at, min(start + length - at, 8))
-    return not seen & _EVERY_BYTE * np.uint64(128)
+    for first in range(0, len(out), TILE):
+        bounds, keys = offsets[first:], out[first : first + TILE]
+        first_words(bounds, data, keys)
+        for row in range(len(keys) if _hash_plain_words(seed, bounds, data, keys) else 0):
+            if not keys[row]:
+                start, stop = signed(bounds[row]), signed(bounds[row + 1])
+                keys[row] = hash_cell(seed, data, start, stop)
+                for at in range(start, stop, 8):
+                    seen |= _word(data, at, min(stop - at, 8))
+    return not seen & _HIGH_BITS
 
 
 @kernel()

@@ -5,15 +5,13 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, U8, Array, signed
+from clickleaf.arrays import F64, U8, U64, Array, signed
 from clickleaf.data.chunk import Cells, Chunk, as_text, fixed_width, from_numpy, is_text, nulls, text_buffers
-from clickleaf.data.hashing import read_keyword, trim
-from clickleaf.intrinsics import load_word
+from clickleaf.data.hashing import TILE, first_words, fits_a_word, read_keyword, trim
 from clickleaf.jit import kernel
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
-_NAN_IF_EMPTY = np.array([0, np.nan])
 _ZERO, _DOT, _MINUS, _PLUS, _E = b"0.-+e"
 
 _CURRENCY = r"[$€£¥]"
@@ -68,29 +66,45 @@ def scan_number(data: U8, start: int, stop: int, mark: int) -> tuple[float, bool
 
 
 @kernel()
-def _short_integer(word: np.uint64, length: int) -> int:
-    """Up to eight digits at once, or -1 if any byte is no digit. Neighbouring lanes are joined three times."""
-    unused = np.uint64(32 - 4 * length)
-    digits = (word ^ np.uint64(0x3030303030303030)) << unused << unused
-    if (digits | digits + np.uint64(0x7676767676767676)) & np.uint64(0x8080808080808080):
-        return -1
-    digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
-    digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    return signed((digits * np.uint64(10_000) + (digits >> np.uint64(32))) & np.uint64(0xFFFFFFFF))
+def _read_short_integers(offsets: Array, data: U8, words: U64, out: F64) -> int:
+    """Up to eight digits at once, by joining neighbouring lanes three times.
+
+    Any other value becomes infinity. Returns the count of those.
+    """
+    others = 0
+    for row in range(len(out)):
+        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
+        unused = np.uint64(32 - 4 * min(length, 8))
+        digits = (words[row] ^ np.uint64(0x3030303030303030)) << unused << unused
+        no_digits = (digits | digits + np.uint64(0x7676767676767676)) & np.uint64(0x8080808080808080)
+        digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
+        digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
+        whole = np.int32(digits * np.uint64(10_000) + (digits >> np.uint64(32)))
+        short = fits_a_word(start, length, data) & (no_digits == 0)
+        out[row] = (float(whole) if length else np.nan) if short else np.inf
+        others += not short
+    return others
+
+
+@kernel(allocates=True)
+def _scan_column(offsets: Array, data: U8, mark: int, out: F64) -> int:
+    """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
+    words, left_over = np.empty(TILE, np.uint64), 0
+    for first in range(0, len(out), TILE):
+        bounds, values = offsets[first:], out[first : first + TILE]
+        first_words(bounds, data, words[: len(values)])
+        if _read_short_integers(bounds, data, words, values):
+            left_over += _read_others(bounds, data, mark, values)
+    return left_over
 
 
 @kernel()
-def _scan_column(offsets: Array, data: U8, mark: int, out: F64) -> int:
-    """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
+def _read_others(offsets: Array, data: U8, mark: int, out: F64) -> int:
     left_over = 0
     for row in range(len(out)):
-        start, stop = signed(offsets[row]), signed(offsets[row + 1])
-        if stop - start <= 8 and start + 8 <= len(data):
-            whole = _short_integer(load_word(data, start), stop - start)
-            if whole >= 0:
-                out[row] = whole + _NAN_IF_EMPTY[np.uint64(start == stop)]
-                continue
-        start, stop = trim(data, start, stop)
+        if out[row] != np.inf:
+            continue
+        start, stop = trim(data, signed(offsets[row]), signed(offsets[row + 1]))
         value, exact = scan_number(data, start, stop, mark)
         if not exact and start < stop:
             value = read_keyword(data, start, stop)

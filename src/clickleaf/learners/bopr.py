@@ -8,7 +8,7 @@ import numpy as np
 from clickleaf.arrays import F32, F64
 from clickleaf.jit import kernel
 from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
-from clickleaf.learners.linear import entries, fetch_row, gradient, place
+from clickleaf.learners.linear import entries, fetch_ahead, gradient, place
 from clickleaf.metrics import LOGIT_LIMIT
 
 _LEAST_VARIANCE = np.float32(1e-6)  # like the floor on a rate, it keeps old inputs learning
@@ -68,9 +68,9 @@ def _variance(table: F32, at: np.uint64, prior: np.float32) -> np.float32:
 @kernel()
 def _belief(table: F32, priors: F32, examples: Examples, row: int, offset: float) -> tuple[float, float]:
     """t, and the variance that the weights give the sum."""
-    fetch_row(table, examples, row + 2)
     mean = variance = np.float32(0)
     for entry in entries(examples, row):
+        fetch_ahead(table, examples, entry)
         at, value = place(table, examples.hashes[entry]), examples.values[entry]
         mean += table[at, 0] * value
         variance += _variance(table, at, priors[examples.fields[entry]]) * value * value

@@ -10,6 +10,7 @@ from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load4, loa
 from clickleaf.metrics import LOGIT_LIMIT
 
 LOWEST_RATE = np.float32(1e-5)
+_AHEAD = unsigned(160)
 _BETA = np.float32(1)
 _LARGEST_GRADIENT = 1e12  # its square still fits a float32 many times over
 
@@ -26,18 +27,17 @@ def place(table: Array, hashed: np.uint32) -> np.uint64:
 
 
 @kernel()
-def fetch_row(table: F32, examples: Examples, row: int) -> None:
-    """Ask for a later row's weights now: cache misses are most of a linear model's time."""
-    if row < len(examples.base):
-        for entry in entries(examples, row):
-            prefetch(table, np.int64(place(table, examples.hashes[entry])) * table.shape[1])
+def fetch_ahead(table: F32, examples: Examples, entry: int) -> None:
+    """Ask for a later input's weights now: cache misses are most of a linear model's time."""
+    later = min(unsigned(entry) + _AHEAD, unsigned(len(examples.hashes) - 1))
+    prefetch(table, np.int64(place(table, examples.hashes[later])) * table.shape[1])
 
 
 @kernel()
 def linear_logit(table: F32, examples: Examples, row: int) -> float:
-    fetch_row(table, examples, row + 2)
     even = odd = np.float32(0)  # two running sums, so that neither addition waits for the last
     for entry in entries(examples, row):
+        fetch_ahead(table, examples, entry)
         even, odd = odd + table[place(table, examples.hashes[entry]), 0] * examples.values[entry], even
     return float(examples.base[row] + even + odd)
 

@@ -3,15 +3,17 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from clickleaf import metrics, progress
+from clickleaf import metrics, parallel, progress
 from clickleaf.config import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.giveaway import refuse_giveaways
+from clickleaf.learners.base import Examples
 from clickleaf.model.checkpoints import Checkpoints
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.featuring import named_crosses
@@ -31,6 +33,11 @@ class _Learned(msgspec.Struct):
     rows: int
 
 
+class _Prepared(NamedTuple):
+    batch: Batch
+    lessons: list[Examples | None]
+
+
 def open_with(batches: Iterator[Batch], config: Config) -> tuple[deque[Batch], bool]:
     """The first batches, and whether they make it a long log."""
     opening: deque[Batch] = deque()
@@ -48,21 +55,28 @@ def drained(opening: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
 def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpoints: Checkpoints) -> ClickModel:
     """The rate is chosen on the opening rows. The last rows are scored before they are learned."""
     learned: _Learned = checkpoints.recall("learner", _Learned) or _Learned(_start(schema, opening), 0)
-    model, held = learned.model, deque[Batch]()
+    model, held = learned.model, deque[_Prepared]()
     model.rows, clicks, trials = 0, 0.0, 0.0
-    for batch in progress.counting(drained(opening, rest), "Learning"):
-        held.append(batch)
-        counts = batch.true_counts()
-        model.rows, clicks, trials = (model.rows + len(batch), clicks + counts[0].sum(), trials + counts[1].sum())
-        while sum(map(len, held)) - len(held[0]) >= _HELD_OUT_ROWS:
-            if (oldest := held.popleft()).serial[0] >= learned.rows:
-                model.learn(oldest)
-                learned.rows += len(oldest)
+
+    def prepare(batch: Batch) -> _Prepared:
+        return _Prepared(batch, model.examples(model.sampled(batch)))
+
+    batches = progress.counting(drained(opening, rest), "Learning")
+    for newest in parallel.in_order(prepare, batches, schema.config.threads):
+        held.append(newest)
+        counts = newest.batch.true_counts()
+        model.rows, clicks, trials = model.rows + len(newest.batch), clicks + counts[0].sum(), trials + counts[1].sum()
+        while len(held) > 1 and model.rows - held[1].batch.serial[0] >= _HELD_OUT_ROWS:
+            batch, lessons = held.popleft()
+            if batch.serial[0] >= learned.rows:
+                model.teach(lessons)
+                learned.rows += len(batch)
                 checkpoints.keep("learner", learned)
     model.background = float(clicks / trials)
-    last = Batch.concatenate(held)
+    last = Batch.concatenate([batch for batch, _ in held])
     record_held_out(model, last, model.score(last), len(last))
-    model.learn(last)
+    for _, lessons in held:
+        model.teach(lessons)
     model.keep_probe(last)
     return model
 

@@ -7,7 +7,7 @@ is Arrow's.
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import I32, U8
+from clickleaf.arrays import I32, U8, signed
 from clickleaf.intrinsics import copy_16_bytes, lowest_bit, matching_bytes, set_bits
 from clickleaf.jit import kernel
 
@@ -48,9 +48,11 @@ def _find_ends(data: U8, separator: int, quote: int, lines: int, columns: int, e
         if found > cells or matching_bytes(data, start, quote):
             return False
         marks = matching_bytes(data, start, separator) | matching_bytes(data, start, _NEWLINE)
+        to, found = found, found + np.uint64(set_bits(marks))
         while marks:
-            ends[found] = start + lowest_bit(marks)
-            found, marks = found + np.uint64(1), marks & (marks - np.uint64(1))
+            for _ in range(16):  # more than are needed, as a rule: that is cheaper than a mispredicted branch
+                ends[to] = start + lowest_bit(marks)
+                to, marks = to + np.uint64(1), marks & (marks - np.uint64(1))
         returns += set_bits(matching_bytes(data, start, _RETURN))
     for at in range(whole, len(data)):
         if found > cells or data[at] == quote:
@@ -99,18 +101,20 @@ def _add_lengths(ends: I32, sizes: I32) -> None:
 def _copy_cells(
     data: U8, ends: I32, columns: int, first: int, last: int, ends_line: bool, offsets: I32, text: U8
 ) -> None:
-    to = np.int64(offsets[first])
+    to, last_step = signed(offsets[first]), len(data) - _SLACK
     for line in range(np.uint64(first), np.uint64(last)):
         cell = line * np.uint64(columns)
-        start, stop = ends[cell] + 1, np.int64(ends[cell + np.uint64(1)])
+        start, stop = ends[cell] + 1, signed(ends[cell + np.uint64(1)])
         if ends_line and data[stop - 1] == _RETURN:
             stop -= 1
-        if stop + _SLACK > len(data):
+        if stop > last_step:
             for at in range(stop - start):
                 text[to + at] = data[start + at]
         else:
-            copy_16_bytes(data, start, text, to)
-            for at in range(_SLACK, stop - start, _SLACK):
+            at = 0
+            while True:
                 copy_16_bytes(data, start + at, text, to + at)
+                if (at := at + _SLACK) >= stop - start:
+                    break
         to += stop - start
         offsets[line + np.uint64(1)] = to
