@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 
 import clickleaf
 from clickleaf import InputError
-from clickleaf.config import configure
+from clickleaf.config import Config, configure
 from clickleaf.data.batch import Batch
 from clickleaf.data.inference import infer_schema
 from clickleaf.data.log import Log
 from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.readers import blocks, delimited, sparse_text
-from clickleaf.data.readers.plain_cells import split_plain
+from clickleaf.data.readers.plain_cells import PlainCells
+from clickleaf.data.schema import Column, Schema
 
 CLEAN = "click,ad,price,visits\n1,a,1.5,3\n0,b,,4\n0,a,2.25,\n1,c,10.0,7\n0,,3.5,1\n0,b,0.5,2\n"
 
@@ -119,12 +120,28 @@ def test_blocks_change_neither_rows_nor_line_numbers(tmp_path, monkeypatch):
 def test_the_fast_splitter_agrees_with_arrow_or_declines(columns, cells, crlf):
     lines = [",".join(cells[at : at + columns]) for at in range(0, len(cells) - columns + 1, columns)]
     block = blocks.Block("f", 1, "".join(line + ("\r\n" if crlf else "\n") for line in lines).encode())
-    ours = split_plain(block.data, block.lines, columns, ",", quoted=True)
-    if lines and not set('",\r\n') & set("".join(cells)):
+    ours = PlainCells.split(block.data, block.lines, "abcde"[:columns], ",", quoted=True)
+    if lines and not set('",\r\n') & set("".join(cells)) and all(line.strip(", ") for line in lines):
         assert ours
     if ours:
         theirs = delimited.split_with_arrow(block, delimited.Layout(",", list("abcde"[:columns])))
-        assert [column.to_pylist() for column in ours] == [column.to_pylist() for column in theirs]
+        assert [column.to_pylist() for column in ours.values()] == [column.to_pylist() for column in theirs]
+
+
+NUMBERS = st.sampled_from(["", "NA", "true", " 7 ", "7.00", "-3", "1e3", "$5", "0.30000000000000004"])
+NUMBERS |= st.integers(0, 10**10).map(str)
+WORDS = NUMBERS | st.text("aZ?<>/'-e\u0301\u00e9", max_size=11)
+
+
+@given(st.lists(st.tuples(NUMBERS, NUMBERS, WORDS), min_size=1, max_size=8), st.integers(0, 600), st.booleans())
+def test_cells_read_in_place_equal_those_read_through_arrow(odd_rows, plain_rows, crlf):
+    schema = Schema(Config(), [Column("n", "number"), Column("i", "integer"), Column("c", "category")])
+    rows = [*((str(n), str(n * n), f"v{n}") for n in range(plain_rows)), *odd_rows]
+    text = "".join(",".join(("x", *row)) + ("\r\n" if crlf else "\n") for row in rows)
+    layout = delimited.Layout(",", ["unused", "N", "i", "c"], decimal=".")
+    chunks = [delimited.parse_block(blocks.Block("f", 1, t.encode()), layout) for t in (text, f'"x"{text[1:]}')]
+    assert [isinstance(chunk.columns, PlainCells) for chunk in chunks] == [True, False]
+    assert_same(*(schema.batch(chunk, labelled=False) for chunk in chunks))
 
 
 def test_column_kinds_need_no_flags(tmp_path):

@@ -19,6 +19,8 @@ U8 = NDArray[np.uint8]
 U16 = NDArray[np.uint16]
 U32 = NDArray[np.uint32]
 U64 = NDArray[np.uint64]
+Spans = tuple[Array, Array, U8]
+"""Texts, as where each starts and stops in some bytes."""
 
 # Casts for kernels, where either is just an integer. An unsigned index spares the check for a negative one.
 signed = cast(Callable[[Any], int], np.int64)

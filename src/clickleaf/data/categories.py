@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import U8, U64, Array
+from clickleaf.arrays import U64
 from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.data.chunk import (
     LIST_MARKS,
@@ -17,6 +17,7 @@ from clickleaf.data.chunk import (
     is_binary,
     is_list,
     nulls,
+    spans_of,
     text_array,
     text_buffers,
 )
@@ -41,8 +42,8 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
             out[~whole] = hash_array(as_text(array.filter(from_numpy(~whole))), seed)
     else:
         texts = as_text(array)
-        if not hash_text(seed, *text_buffers(texts), out) and not _is_settled(texts):
-            hash_text(seed, *_composed(texts), out)
+        if not hash_text(seed, spans_of(texts), out) and not _is_settled(texts):
+            hash_text(seed, spans_of(_composed(texts)), out)
         return out
     if array.null_count:
         out[nulls(array)] = key_of(seed, "")
@@ -54,10 +55,10 @@ def _is_settled(texts: pa.Array) -> bool:
     return is_binary(texts) or is_composed(data[offsets[0] : offsets[-1]].tobytes())
 
 
-def _composed(texts: pa.Array) -> tuple[Array, U8]:
-    """Text buffers in which an accented letter has one spelling, whichever system wrote it."""
+def _composed(texts: pa.Array) -> pa.Array:
+    """Text in which an accented letter has one spelling, whichever system wrote it."""
     values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
-    return text_buffers(text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values]))
+    return text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values])
 
 
 def is_composed(text: bytes) -> bool:

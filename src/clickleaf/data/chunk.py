@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import U8, Array
+from clickleaf.arrays import U8, Array, Spans, unsigned
 from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.errors import InputError, shown, suggest
+from clickleaf.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Cells:
 class Chunk:
     source: str
     rows: int
-    columns: dict[str, pa.Array]
+    columns: Mapping[str, pa.Array]
     locate: Callable[[int], str]
     """Names the file and line of a row, for messages. It may be slow."""
     decimal: str | None = None
@@ -62,12 +63,16 @@ class Chunk:
                     first: merged
                 }
 
-    def find(self, spellings: Iterable[str]) -> Cells | None:
+    def name_among(self, spellings: Iterable[str]) -> str | None:
         for spelling in spellings:
             name = spelling if spelling in self.columns else self._by_folded_name.get(fold(spelling))
             if name is not None:
-                return Cells(name, self.columns[name], self.locate, self.decimal)
+                return name
         return None
+
+    def find(self, spellings: Iterable[str]) -> Cells | None:
+        name = self.name_among(spellings)
+        return None if name is None else Cells(name, self.columns[name], self.locate, self.decimal)
 
 
 LIST_MARKS, LIST_SEPARATORS = r"""[\[\]"']""", "[|,;]"  # as text holds a list: a|b, a,b or ["a", "b"]
@@ -153,6 +158,29 @@ def text_buffers(array: pa.Array) -> tuple[Array, U8]:
     text = np.frombuffer(data or b"", np.uint8)
     offsets.flags.writeable = text.flags.writeable = False  # one signature to compile, not four
     return offsets, text
+
+
+def spans_of(array: pa.Array) -> Spans:
+    offsets, data = text_buffers(array)
+    return offsets[:-1], offsets[1:], data
+
+
+def from_spans(texts: Spans) -> pa.Array:
+    offsets = offsets_of(texts[1] - texts[0])
+    gathered = np.empty(offsets[-1], np.uint8)
+    _gather(texts, gathered)
+    return pa.Array.from_buffers(
+        pa.string(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets.astype(np.int32), gathered))]
+    )
+
+
+@kernel()
+def _gather(texts: Spans, out: U8) -> None:
+    (starts, stops, data), to = texts, unsigned(0)
+    for row in range(len(starts)):
+        for at in range(unsigned(starts[row]), unsigned(stops[row])):
+            out[to] = data[at]
+            to += unsigned(1)
 
 
 def nulls(array: pa.Array) -> Array:

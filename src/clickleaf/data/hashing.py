@@ -5,12 +5,11 @@ Model files depend on these functions: a change to any of them is a new format v
 
 import numpy as np
 
-from clickleaf.arrays import I64, U8, U64, Array, signed
+from clickleaf.arrays import I64, U8, U64, Array, Spans, signed
 from clickleaf.intrinsics import load_word
 from clickleaf.jit import kernel
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "#na", "nan", "-nan", "null", "none", "<na>", "nat", "\\n", "?", "-")
-TILE = 512  # values at a time, which stay in the fastest cache from one loop to the next
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOWER_CASE = np.uint64(0x2020202020202020)
@@ -136,47 +135,48 @@ def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 
 
 @kernel()
-def first_words(offsets: Array, data: U8, words: U64) -> None:
+def first_words(texts: Spans, words: U64) -> None:
     """Eight bytes from the start of each value, side by side, so that a loop over them can be vectorised."""
+    starts, _, data = texts
     if len(data) >= 8:
         for row in range(len(words)):
-            words[row] = load_word(data, min(signed(offsets[row]), len(data) - 8))
+            words[row] = load_word(data, min(signed(starts[row]), len(data) - 8))
 
 
 @kernel()
-def fits_a_word(start: int, length: int, data: U8) -> bool:
-    """Whether `first_words` has all of this value."""
-    return (length <= 8) & (start + 8 <= len(data))
+def word_length(texts: Spans, row: int) -> tuple[int, bool]:
+    """How many of a value's bytes are in its first word, and whether `first_words` has them and no more follow."""
+    starts, stops, data = texts
+    length = signed(stops[row] - starts[row])
+    return min(length, 8), (length <= 8) & (signed(starts[row]) + 8 <= len(data))
 
 
 @kernel()
-def _hash_plain_words(seed: np.uint64, offsets: Array, data: U8, words: U64) -> int:
+def _hash_plain_words(seed: np.uint64, texts: Spans, words: U64) -> int:
     """Replace each word with its key, or with 0 unless its value is canonical already. Returns the count of those."""
     others = 0
     for row in range(len(words)):
-        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
-        used = _first_bytes(min(length, 8))
+        length, whole = word_length(texts, row)
+        used = _first_bytes(length)
         word = words[row] & used
         unusual_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO) | word) & _HIGH_BITS & used  # under "0", or not ASCII
-        plain = fits_a_word(start, length, data) & (unusual_bytes == 0) & ~_is_keyword(word)
+        plain = whole & (unusual_bytes == 0) & ~_is_keyword(word)
         words[row] = combine(seed + np.uint64(length), word) if plain else np.uint64(0)
         others += not plain
     return others
 
 
 @kernel()
-def hash_text(seed: np.uint64, offsets: Array, data: U8, out: U64) -> bool:
+def hash_text(seed: np.uint64, texts: Spans, out: U64) -> bool:
     """Returns whether all of it was ASCII."""
-    seen = np.uint64(0)
-    for first in range(0, len(out), TILE):
-        bounds, keys = offsets[first:], out[first : first + TILE]
-        first_words(bounds, data, keys)
-        for row in range(len(keys) if _hash_plain_words(seed, bounds, data, keys) else 0):
-            if not keys[row]:
-                start, stop = signed(bounds[row]), signed(bounds[row + 1])
-                keys[row] = hash_cell(seed, data, start, stop)
-                for at in range(start, stop, 8):
-                    seen |= _word(data, at, min(stop - at, 8))
+    first_words(texts, out)
+    (starts, stops, data), seen = texts, np.uint64(0)
+    for row in range(len(out) if _hash_plain_words(seed, texts, out) else 0):
+        if not out[row]:
+            start, stop = signed(starts[row]), signed(stops[row])
+            out[row] = hash_cell(seed, data, start, stop)
+            for at in range(start, stop, 8):
+                seen |= _word(data, at, min(stop - at, 8))
     return not seen & _HIGH_BITS
 
 

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, U8, U64, Array, signed
-from clickleaf.data.chunk import Cells, Chunk, as_text, fixed_width, from_numpy, is_text, nulls, text_buffers
-from clickleaf.data.hashing import TILE, first_words, fits_a_word, read_keyword, trim
+from clickleaf.arrays import F64, U8, U64, Spans, signed
+from clickleaf.data.chunk import Cells, Chunk, as_text, fixed_width, from_numpy, is_text, nulls, spans_of
+from clickleaf.data.hashing import first_words, read_keyword, trim, word_length
 from clickleaf.jit import kernel
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -66,45 +66,35 @@ def scan_number(data: U8, start: int, stop: int, mark: int) -> tuple[float, bool
 
 
 @kernel()
-def _read_short_integers(offsets: Array, data: U8, words: U64, out: F64) -> int:
-    """Up to eight digits at once, by joining neighbouring lanes three times.
+def _read_short_integers(texts: Spans, words: U64) -> int:
+    """Replace each word with the bits of its number, by joining neighbouring lanes three times.
 
-    Any other value becomes infinity. Returns the count of those.
+    A value that is not up to eight digits gets infinity. Returns the count of those.
     """
     others = 0
-    for row in range(len(out)):
-        start, length = signed(offsets[row]), signed(offsets[row + 1] - offsets[row])
-        unused = np.uint64(32 - 4 * min(length, 8))
+    for row in range(len(words)):
+        length, whole = word_length(texts, row)
+        unused = np.uint64(32 - 4 * length)
         digits = (words[row] ^ np.uint64(0x3030303030303030)) << unused << unused
         no_digits = (digits | digits + np.uint64(0x7676767676767676)) & np.uint64(0x8080808080808080)
         digits = (digits * np.uint64(10) + (digits >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
         digits = (digits * np.uint64(100) + (digits >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-        whole = np.int32(digits * np.uint64(10_000) + (digits >> np.uint64(32)))
-        short = fits_a_word(start, length, data) & (no_digits == 0)
-        out[row] = (float(whole) if length else np.nan) if short else np.inf
+        value = float(np.int32(digits * np.uint64(10_000) + (digits >> np.uint64(32)))) if length else np.nan
+        short = whole & (no_digits == 0)
+        words[row] = np.float64(value if short else np.inf).view(np.uint64)
         others += not short
     return others
 
 
-@kernel(allocates=True)
-def _scan_column(offsets: Array, data: U8, mark: int, out: F64) -> int:
-    """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
-    words, left_over = np.empty(TILE, np.uint64), 0
-    for first in range(0, len(out), TILE):
-        bounds, values = offsets[first:], out[first : first + TILE]
-        first_words(bounds, data, words[: len(values)])
-        if _read_short_integers(bounds, data, words, values):
-            left_over += _read_others(bounds, data, mark, values)
-    return left_over
-
-
 @kernel()
-def _read_others(offsets: Array, data: U8, mark: int, out: F64) -> int:
-    left_over = 0
-    for row in range(len(out)):
+def scan_numbers(texts: Spans, mark: int, out: F64) -> int:
+    """Fill `out`, with infinity for each value that needs a slower reader. Returns their count."""
+    (starts, stops, data), words, left_over = texts, out.view(np.uint64), 0
+    first_words(texts, words)
+    for row in range(len(out) if _read_short_integers(texts, words) else 0):
         if out[row] != np.inf:
             continue
-        start, stop = trim(data, signed(offsets[row]), signed(offsets[row + 1]))
+        start, stop = trim(data, signed(starts[row]), signed(stops[row]))
         value, exact = scan_number(data, start, stop, mark)
         if not exact and start < stop:
             value = read_keyword(data, start, stop)
@@ -167,7 +157,7 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
         return np.flatnonzero(~nulls(array)).tolist()
     else:
         array = array if is_text(array) else as_text(array)
-        if not _scan_column(*text_buffers(array), ord(decimal), out):
+        if not scan_numbers(spans_of(array), ord(decimal), out):
             return []
         rows = np.flatnonzero(np.isinf(out))
         rest = array.filter(from_numpy(np.isinf(out)))

@@ -1,7 +1,8 @@
 """What each column was taken for, and the conversion of a chunk to a batch that follows from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import compress
 from typing import Literal
 
 import msgspec
@@ -17,6 +18,7 @@ from clickleaf.data.categories import read_bag, read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import hash_integers, seed_of
 from clickleaf.data.numbers import read_numbers
+from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.data.times import read_times, to_local
 from clickleaf.errors import InputError, suggest
 
@@ -186,24 +188,30 @@ class Schema(msgspec.Struct, dict=True):
         position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
         slot = np.full(chunk.rows, np.nan) if position is None else read_numbers(position)
         batch = self.blank_batch(self.times(chunk) if time is None else time, slot)
-        cells = {c.name: self.cells(chunk, c.name) for c in self.columns if not c.clock and c.kind != "sparse"}
-        for column, values in zip(self.number_columns, batch.numbers, strict=True):
-            if not column.clock:
-                read_numbers(cells[column.name], values, _NOT_A_NUMBER)
-        for column, keys in zip(self.key_columns, batch.keys, strict=True):
-            if not column.clock:
-                read_keys(cells[column.name], self.seeds[column.name], keys)
+        for name in self._fill_from_text(batch, chunk):
+            cells, (number, key) = self.cells(chunk, name), self.record_places[name]
+            if number >= 0:
+                read_numbers(cells, batch.numbers[number], _NOT_A_NUMBER)
+            if key >= 0:
+                read_keys(cells, self.seeds[name], batch.keys[key])
         if self.bag_columns:
-            batch.bags = self._bags(chunk, cells)
+            batch.bags = self._bags(chunk)
         if labelled:
             batch.clicks, batch.trials = self._outcomes(chunk)
         return batch
 
-    def _bags(self, chunk: Chunk, cells: dict[str, Cells]) -> Bags:
+    def _fill_from_text(self, batch: Batch, chunk: Chunk) -> Iterable[str]:
+        """Returns the plain columns that are still to be read."""
+        if not isinstance(chunk.columns, PlainCells):
+            return self.record_places
+        targets = [(chunk.name_among(self.spellings(name)), *place) for name, place in self.record_places.items()]
+        return compress(self.record_places, chunk.columns.fill(batch, targets, self.key_seeds, chunk.decimal or "."))
+
+    def _bags(self, chunk: Chunk) -> Bags:
         if self.bag_columns[0].kind != "sparse":
             return Bags.side_by_side(
                 [
-                    read_bag(cells[column.name], self.seeds[column.name], index, column.kind == "text")
+                    read_bag(self.cells(chunk, column.name), self.seeds[column.name], index, column.kind == "text")
                     for index, column in enumerate(self.bag_columns)
                 ]
             )

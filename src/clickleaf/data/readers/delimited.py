@@ -18,7 +18,7 @@ from clickleaf.arrays import U8, Array
 from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, text_buffers
 from clickleaf.data.numbers import decimal_marks
 from clickleaf.data.readers.blocks import MAX_LINE_BYTES, Block, Span, read_blocks
-from clickleaf.data.readers.plain_cells import split_plain
+from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.errors import InputError, shown
 
 CRITEO_NUMBERS = [f"I{n}" for n in range(1, 14)]
@@ -132,14 +132,15 @@ def _find_decimal_mark(block: Block, layout: Layout) -> str | None:
 
 def parse_block(block: Block, layout: Layout) -> Chunk:
     block.check_encoding()
-    plain = split_plain(block.data, block.lines, len(layout.names), layout.separator, layout.quoted)
-    columns = plain or split_with_arrow(block, layout)
-    if (kept := _rows_with_values(columns)) is not None:
-        columns = [column.filter(kept) for column in columns]
 
     def locate(row: int) -> str:
         return block.at(next(islice(_records(block, layout), row, None), (row, []))[0])
 
+    if (plain := PlainCells.split(block.data, block.lines, layout.names, layout.separator, layout.quoted)) is not None:
+        return Chunk(block.source, block.lines, plain, locate, layout.decimal)
+    columns = split_with_arrow(block, layout)
+    if (kept := _rows_with_values(columns)) is not None:
+        columns = [column.filter(kept) for column in columns]
     named = {name: column for name, column in zip(layout.names, columns, strict=True) if name}
     return Chunk(block.source, len(columns[0]), named, locate, layout.decimal, skipped_empty_rows=kept is not None)
 

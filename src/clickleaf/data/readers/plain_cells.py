@@ -1,32 +1,77 @@
-"""Splitting the usual block of a log, which has no quotes and no irregular line, into Arrow columns.
+"""The usual block of a log, which has no quotes and no irregular line, read where it lies.
 
-It is three times as fast as Arrow's parser, which would otherwise be half of an online pass. Any other block
-is Arrow's.
+Its cells become numbers and keys a few lines at a time, and only a column that is asked for by name is copied out.
+Arrow's parser, which takes any other block, would be most of an online pass.
 """
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import I32, U8, signed
-from clickleaf.intrinsics import copy_16_bytes, lowest_bit, matching_bytes, set_bits
+from clickleaf.arrays import F64, I32, I64, U8, U64, Bools, unsigned
+from clickleaf.data.batch import Batch
+from clickleaf.data.chunk import from_spans
+from clickleaf.data.hashing import hash_text
+from clickleaf.data.numbers import scan_numbers
+from clickleaf.intrinsics import lowest_bit, matching_bytes, set_bits
 from clickleaf.jit import kernel
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
-_SLACK = 16  # a cell is copied in whole steps of this many bytes
+_TILE = 256  # lines, which stay in cache while their columns are read in turn
 
 
-def split_plain(block: bytes, lines: int, columns: int, separator: str, quoted: bool) -> list[pa.Array] | None:
-    """None unless the block is `lines` whole lines of `columns` unquoted cells."""
-    data = np.frombuffer(block, np.uint8)
-    if columns < 2 or not 0 < lines * columns <= len(data) or block[-1] != _NEWLINE:
-        return None
-    ends = np.empty(lines * columns + 65, np.int32)
-    if not _find_ends(data, ord(separator), _QUOTE if quoted else 0, lines, columns, ends):
-        return None
-    offsets, text = np.empty((columns, lines + 1), np.int32), np.empty(len(data) + _SLACK * (columns + 1), np.uint8)
-    _gather_columns(data, ends, offsets, text)
-    shared = pa.py_buffer(text)
-    return [pa.Array.from_buffers(pa.string(), lines, [None, pa.py_buffer(starts), shared], 0) for starts in offsets]
+class _Grid(NamedTuple):
+    data: U8
+    ends: I32
+    """-1, and then the position of each cell's separator or line end."""
+    width: int
+
+
+class PlainCells(Mapping[str, pa.Array]):
+    def __init__(self, grid: _Grid, lines: int, names: Sequence[str]) -> None:
+        self._grid, self._lines = grid, lines
+        self._places = {name: place for place, name in enumerate(names) if name}
+        self._copied: dict[str, pa.Array] = {}
+
+    @classmethod
+    def split(cls, block: bytes, lines: int, names: Sequence[str], separator: str, quoted: bool) -> "PlainCells | None":
+        """None unless the block is `lines` whole lines of unquoted cells, one for each name, with no blank line."""
+        data, cells = np.frombuffer(block, np.uint8), lines * len(names)
+        if len(names) < 2 or not 0 < cells <= len(data) or block[-1] != _NEWLINE:
+            return None
+        ends = np.empty(cells + 65, np.int32)
+        regular = _find_ends(data, ord(separator), _QUOTE if quoted else 0, lines, len(names), ends)
+        return cls(_Grid(data, ends, len(names)), lines, names) if regular else None
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __getitem__(self, name: str) -> pa.Array:
+        if name not in self._copied:
+            starts, stops = np.empty((2, self._lines), np.int32)
+            _bound_cells(self._grid, self._places[name], 0, starts, stops)
+            self._copied[name] = from_spans((starts, stops, self._grid.data))
+        return self._copied[name]
+
+    def fill(self, batch: Batch, targets: Sequence[tuple[str | None, int, int]], seeds: U64, decimal: str) -> Bools:
+        """A target is a column, and its row of `Batch.numbers` and of `Batch.keys` or -1.
+
+        Returns which of them are left to the general readers: those absent, or with a value that needs more care.
+        """
+        places = np.array([(self._places.get(name or "", -1), *rows) for name, *rows in targets], np.int64).reshape(
+            -1, 3
+        )
+        left, room = places[:, 0] < 0, np.empty((2, _TILE), np.int32)
+        _fill(self._grid, places, seeds, ord(decimal), batch.numbers, batch.keys, left, room)
+        return left
 
 
 @kernel()
@@ -41,7 +86,7 @@ def count_lines(data: U8) -> int:
 
 @kernel()
 def _find_ends(data: U8, separator: int, quote: int, lines: int, columns: int, ends: I32) -> bool:
-    """`ends[1:]` become the positions of the separators and line ends, 64 bytes at a step."""
+    """64 bytes at a step. False if the lines are irregular."""
     ends[0], found, cells = -1, np.uint64(1), np.uint64(lines * columns)
     whole, returns = len(data) // 64 * 64, 0
     for start in range(0, whole, 64):
@@ -64,57 +109,40 @@ def _find_ends(data: U8, separator: int, quote: int, lines: int, columns: int, e
         return False
     for line in range(1, lines + 1):
         end = ends[line * columns]
-        if data[end] != _NEWLINE:
+        if data[end] != _NEWLINE or _is_blank(data[ends[(line - 1) * columns] + 1 : end], separator):
             return False
         returns -= data[end - 1] == _RETURN
     return returns == 0
 
 
-@kernel(allocates=True)
-def _gather_columns(data: U8, ends: I32, offsets: I32, text: U8) -> None:
-    columns, lines = offsets.shape[0], offsets.shape[1] - 1
-    sizes = np.zeros(columns, np.int32)
-    for line in range(lines):
-        _add_lengths(ends[line * columns :], sizes)
-    offsets[:, 0] = np.cumsum(sizes + _SLACK) - sizes - _SLACK
-    for first in range(0, lines, 64):  # a few lines at a time, so that they stay in the fastest cache
-        for column in range(columns):
-            _copy_cells(
-                data,
-                ends[column:],
-                columns,
-                first,
-                min(first + 64, lines),
-                column == columns - 1,
-                offsets[column],
-                text,
-            )
+@kernel()
+def _is_blank(line: U8, separator: int) -> bool:
+    at = 0
+    while at < len(line) and (line[at] <= 32 or line[at] == separator):
+        at += 1
+    return at == len(line)
 
 
 @kernel()
-def _add_lengths(ends: I32, sizes: I32) -> None:
-    for column in range(len(sizes)):
-        sizes[column] += ends[column + 1] - ends[column] - 1
+def _bound_cells(grid: _Grid, column: int, first_line: int, starts: I32, stops: I32) -> None:
+    for line in range(len(starts)):
+        cell = unsigned((first_line + line) * grid.width + column)
+        starts[line], stops[line] = grid.ends[cell] + 1, grid.ends[cell + unsigned(1)]
+    for line in range(len(stops) if column == grid.width - 1 else 0):
+        stops[line] -= grid.data[stops[line] - 1] == _RETURN
 
 
 @kernel()
-def _copy_cells(
-    data: U8, ends: I32, columns: int, first: int, last: int, ends_line: bool, offsets: I32, text: U8
-) -> None:
-    to, last_step = signed(offsets[first]), len(data) - _SLACK
-    for line in range(np.uint64(first), np.uint64(last)):
-        cell = line * np.uint64(columns)
-        start, stop = ends[cell] + 1, signed(ends[cell + np.uint64(1)])
-        if ends_line and data[stop - 1] == _RETURN:
-            stop -= 1
-        if stop > last_step:
-            for at in range(stop - start):
-                text[to + at] = data[start + at]
-        else:
-            at = 0
-            while True:
-                copy_16_bytes(data, start + at, text, to + at)
-                if (at := at + _SLACK) >= stop - start:
-                    break
-        to += stop - start
-        offsets[line + np.uint64(1)] = to
+def _fill(grid: _Grid, places: I64, seeds: U64, mark: int, numbers: F64, keys: U64, left: Bools, room: I32) -> None:
+    for first in range(0, keys.shape[1], _TILE):
+        last = min(first + _TILE, keys.shape[1])
+        texts = room[0, : last - first], room[1, : last - first], grid.data
+        for target in range(len(places)):
+            if left[target]:
+                continue
+            number, key = places[target, 1], places[target, 2]
+            _bound_cells(grid, places[target, 0], first, texts[0], texts[1])
+            if number >= 0 and scan_numbers(texts, mark, numbers[number, first:last]):
+                left[target] = True
+            if key >= 0 and not hash_text(seeds[key], texts, keys[key, first:last]):
+                left[target] = True

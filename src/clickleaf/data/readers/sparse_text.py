@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from clickleaf.arrays import F32, F64, I64, U8, U16, U64, Array
-from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.chunk import Chunk, PendingChunk, from_numpy
+from clickleaf.data.batch import Bags
+from clickleaf.data.chunk import Chunk, PendingChunk, from_numpy, from_spans
 from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.numbers import scan_number
 from clickleaf.data.readers.blocks import Block, Span, read_blocks
@@ -43,10 +42,10 @@ def parse_block(block: Block, form: int) -> Chunk:
             f"`{_SHAPES[form]}`, with finite values, and a file has at most {MAX_NAMESPACES} namespaces."
         )
     found = sorted(spaces[spaces[:, 0] != 0, 1:].tolist())
-    columns = {"label": _texts(data, marks[:rows, _LABEL:_TAG])}
+    columns = {"label": from_spans((marks[:rows, _LABEL], marks[:rows, _LABEL + 1], data))}
     if form == _VW:
         columns["weight"] = from_numpy(weights[:rows])
-        columns["tag"] = _texts(data, marks[:rows, _TAG:_LINE])
+        columns["tag"] = from_spans((marks[:rows, _TAG], marks[:rows, _TAG + 1], data))
     return Chunk(
         block.source,
         rows,
@@ -55,13 +54,6 @@ def parse_block(block: Block, form: int) -> Chunk:
         sparse=Bags(offsets[: rows + 1], *(array[: offsets[rows]].copy() for array in entries)),
         namespaces=[block.data[start:stop].decode() or "features" for _, start, stop in found],
     )
-
-
-def _texts(data: U8, spans: I64) -> pa.Array:
-    lengths = spans[:, 1] - spans[:, 0]
-    offsets = offsets_of(lengths)
-    gathered = data[np.repeat(spans[:, 0] - offsets[:-1], lengths) + np.arange(offsets[-1])]
-    return pa.Array.from_buffers(pa.large_string(), len(spans), [None, *map(pa.py_buffer, (offsets, gathered))])
 
 
 @kernel()
