@@ -51,6 +51,16 @@ def load_word(typing: Any, data: Any, index: Any) -> Any:
 
 
 @operation
+def copy_16_bytes(typing: Any, source: Any, start: Any, target: Any, to: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sixteen = ir.VectorType(BYTE, 16)
+        loaded = builder.load(address(context, builder, source, arguments[0], arguments[1], sixteen), align=1)
+        builder.store(loaded, address(context, builder, target, arguments[2], arguments[3], sixteen), align=1)
+
+    return numba.void(source, numba.int64, target, numba.int64), emit
+
+
+@operation
 def matching_bytes(typing: Any, data: Any, start: Any, byte: Any) -> Any:
     """A bit for each of the 64 bytes from `start` on: whether it equals `byte`."""
 

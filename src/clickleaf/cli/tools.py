@@ -75,7 +75,7 @@ def pagerank(
     """Rank a graph's nodes. Writes node and rank, the highest first."""
     import pyarrow as pa
 
-    from clickleaf.data.chunk import from_numpy
+    from clickleaf.data.arrow import from_numpy
     from clickleaf.data.writers import write_tables
     from clickleaf.features import pagerank as graphs
 

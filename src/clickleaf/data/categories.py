@@ -6,11 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import U64
-from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.chunk import (
-    LIST_MARKS,
-    LIST_SEPARATORS,
-    Cells,
+from clickleaf.data.arrow import (
     as_text,
     fixed_width,
     from_numpy,
@@ -21,6 +17,8 @@ from clickleaf.data.chunk import (
     text_array,
     text_buffers,
 )
+from clickleaf.data.batch import Bags, offsets_of
+from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Cells
 from clickleaf.data.hashing import hash_integers, hash_text, key_of
 
 

@@ -13,8 +13,9 @@ from clickleaf import parallel
 from clickleaf.arrays import F64, I32, I64, Array
 from clickleaf.config import Config
 from clickleaf.data import paths
+from clickleaf.data.arrow import as_text, fixed_width
 from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Cells, PendingChunk, as_text, fixed_width, fold
+from clickleaf.data.chunk import Cells, PendingChunk, fold
 from clickleaf.data.hashing import key_of, mix
 from clickleaf.data.labels import read_amounts
 from clickleaf.data.log import Log

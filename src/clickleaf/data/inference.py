@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from clickleaf.config import Config
 from clickleaf.data import labels, paths
-from clickleaf.data.chunk import Cells, Chunk, fold, is_list, is_text, no_column, text_buffers
+from clickleaf.data.arrow import is_list, is_text, text_buffers
+from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import is_duration, try_numbers
 from clickleaf.data.readers.delimited import CRITEO_CATEGORIES

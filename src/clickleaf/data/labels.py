@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, Array
+from clickleaf.data.arrow import as_text, is_binary, text_array
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, as_text, is_binary, text_array
+from clickleaf.data.chunk import Cells
 from clickleaf.data.hashing import key_of
 from clickleaf.data.numbers import read_numbers, try_numbers
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, U8, U64, Spans, signed
-from clickleaf.data.chunk import Cells, Chunk, as_text, fixed_width, from_numpy, is_text, nulls, spans_of
+from clickleaf.data.arrow import as_text, fixed_width, from_numpy, is_text, nulls, spans_of
+from clickleaf.data.chunk import Cells, Chunk
 from clickleaf.data.hashing import first_words, read_keyword, trim, word_length
 from clickleaf.jit import kernel
 

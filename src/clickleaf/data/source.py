@@ -122,7 +122,7 @@ class Source:
     def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
         """Every row and column, unconverted. `names` are columns that the header is known to have."""
         pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=True))
-        return filter(len, parallel.in_order(lambda parse: parse(), pending, self.config.threads))
+        return filter(len, parallel.in_order(_with_every_column, pending, self.config.threads))
 
     def sample(self, names: Collection[str]) -> list[Chunk]:
         """The first rows of the log and of some later files, from which to tell what its columns are."""
@@ -142,6 +142,13 @@ class Source:
                     if file and not paths.is_replayable(file):
                         self._begun[file] = chain([first], pending)
         return chunks
+
+
+def _with_every_column(parse: PendingChunk) -> Chunk:
+    """Made now, on this thread, where a reader would wait to be asked for each."""
+    chunk = parse()
+    chunk.columns = dict(chunk.columns)
+    return chunk
 
 
 def _on_piece(work: Callable[..., Result], piece: Source, frame: Any, *shared: Any) -> Result:

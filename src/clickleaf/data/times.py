@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, Array
-from clickleaf.data.chunk import Cells, as_text, fixed_width, nulls
+from clickleaf.data.arrow import as_text, fixed_width, nulls
+from clickleaf.data.chunk import Cells
 from clickleaf.data.numbers import PER_SECOND, try_numbers
 from clickleaf.errors import InputError
 

@@ -11,8 +11,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.csv
 
+from clickleaf.data.arrow import as_text, from_numpy, is_list, is_text, text_buffers
 from clickleaf.data.batch import Rows
-from clickleaf.data.chunk import Chunk, as_text, from_numpy, is_list, is_text, text_buffers
+from clickleaf.data.chunk import Chunk
 from clickleaf.data.paths import compression_of, format_of, name_of
 from clickleaf.data.schema import Schema
 from clickleaf.errors import InputError

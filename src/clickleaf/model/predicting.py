@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from clickleaf.data.arrow import from_numpy
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, from_numpy
+from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import Log
 from clickleaf.data.writers import passed_through
 from clickleaf.errors import InputError

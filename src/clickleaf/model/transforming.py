@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from clickleaf import parallel, progress
 from clickleaf.arrays import F32, I32
+from clickleaf.data.arrow import from_numpy
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, from_numpy
+from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
 from clickleaf.data.writers import passed_through

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from clickleaf.arrays import F64, I64, U64, Bools
 from clickleaf.config import Config
+from clickleaf.data.arrow import plain_columns
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Cells, Chunk, plain_columns
+from clickleaf.data.chunk import Cells, Chunk
 from clickleaf.data.labels import label_keys, read_amounts
 from clickleaf.data.log import Log
 from clickleaf.data.numbers import read_numbers

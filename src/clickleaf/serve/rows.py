@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from clickleaf.data.arrow import plain_columns
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, fold, plain_columns
+from clickleaf.data.chunk import Chunk, fold
 from clickleaf.data.readers.frames import to_arrow
 from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from clickleaf.data.arrow import fixed_width, is_list, nulls
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Cells, Chunk, fixed_width, is_list, nulls
+from clickleaf.data.chunk import Cells, Chunk
 from clickleaf.data.numbers import optional_numbers, read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.metrics import logit

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from clickleaf.arrays import F64, U64
 from clickleaf.config import Config
+from clickleaf.data.arrow import fixed_width, from_numpy, nulls
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
-from clickleaf.data.chunk import Cells, Chunk, fixed_width, fold, from_numpy, no_column, nulls
+from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema

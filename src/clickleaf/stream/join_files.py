@@ -14,7 +14,8 @@ from clickleaf.arrays import F64
 from clickleaf.cluster.site import Cluster, ClusterError
 from clickleaf.config import configure, seconds
 from clickleaf.data import paths
-from clickleaf.data.chunk import fold, from_numpy
+from clickleaf.data.arrow import from_numpy
+from clickleaf.data.chunk import fold
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.source import Data
 from clickleaf.data.spool import Spool

@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from clickleaf.arrays import U8, Array
-from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, text_buffers
+from clickleaf.data.arrow import plain_columns, text_buffers
+from clickleaf.data.chunk import Chunk, PendingChunk, fold
 from clickleaf.data.numbers import decimal_marks
 from clickleaf.data.readers.blocks import MAX_LINE_BYTES, Block, Span, read_blocks
 from clickleaf.data.readers.plain_cells import PlainCells

@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
+from clickleaf.data.arrow import plain_columns
+from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, rows_per_chunk
 from clickleaf.errors import InputError, shown
 
 _WORTH_SHARING = 2048

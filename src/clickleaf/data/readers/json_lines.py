@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from clickleaf.data.chunk import Chunk, PendingChunk, fixed_width, is_list, plain_columns
+from clickleaf.data.arrow import fixed_width, is_list, plain_columns
+from clickleaf.data.chunk import Chunk, PendingChunk
 from clickleaf.data.readers.blocks import Block, Span, read_blocks
 from clickleaf.data.readers.frames import columns_of_records
 from clickleaf.errors import InputError, shown

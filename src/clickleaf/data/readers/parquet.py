@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from clickleaf import stores
-from clickleaf.data.chunk import Chunk, PendingChunk, fold, plain_columns, rows_per_chunk
+from clickleaf.data.arrow import plain_columns
+from clickleaf.data.chunk import Chunk, PendingChunk, fold, rows_per_chunk
 from clickleaf.data.paths import partitions_of
 from clickleaf.data.readers.blocks import Span
 from clickleaf.errors import InputError

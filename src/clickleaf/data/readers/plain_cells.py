@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.arrays import F64, I32, I64, U8, U64, Bools, unsigned
+from clickleaf.data.arrow import from_spans
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import from_spans
 from clickleaf.data.hashing import hash_text
 from clickleaf.data.numbers import scan_numbers
 from clickleaf.intrinsics import lowest_bit, matching_bytes, set_bits

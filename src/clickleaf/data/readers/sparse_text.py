@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from clickleaf.arrays import F32, F64, I64, U8, U16, U64, Array
+from clickleaf.data.arrow import from_numpy, from_spans
 from clickleaf.data.batch import Bags
-from clickleaf.data.chunk import Chunk, PendingChunk, from_numpy, from_spans
+from clickleaf.data.chunk import Chunk, PendingChunk
 from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.numbers import scan_number
 from clickleaf.data.readers.blocks import Block, Span, read_blocks
