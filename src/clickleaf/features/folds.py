@@ -29,10 +29,10 @@ class Folds:
 
     def held_out(self, batch: Batch) -> Bools:
         """The latest rows where there is a time, and random ones otherwise."""
-        return self._holds(batch.serial)
+        return self.holds(batch.serial)
 
     def held_out_rows(self) -> int:
-        return sum(int(self._holds(np.arange(span.start, span.stop)).sum()) for span in spans(self.rows, 1 << 20))
+        return sum(int(self.holds(np.arange(span.start, span.stop)).sum()) for span in spans(self.rows, 1 << 20))
 
     @property
     def first_held_out(self) -> float:
@@ -43,6 +43,6 @@ class Folds:
     def _learned_share(self) -> float:
         return 1 - min(_HELD_OUT_SHARE, _MOST_HELD_OUT / self.rows)
 
-    def _holds(self, serial: I64) -> Bools:
+    def holds(self, serial: I64) -> Bools:
         place = (serial + 0.5) / self.rows if self.timed else uniform(serial, "held out", self.seed)
         return np.asarray(place > self._learned_share)

@@ -32,7 +32,9 @@ _NOISE_P_VALUE = 0.05
 
 
 def named_crosses(schema: Schema) -> list[Cross]:
-    crosses = (tuple(sorted({schema.key_index(name, "A cross") for name in names})) for names in schema.config.crosses)
+    """Without their idle clocks."""
+    named = ({schema.key_index(name, "A cross") for name in names} for names in schema.config.crosses)
+    crosses = (tuple(sorted(n for n in cross if not schema.key_columns[n].idle)) for cross in named)
     return list(dict.fromkeys(cross for cross in crosses if len(cross) > 1))
 
 

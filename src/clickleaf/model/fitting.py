@@ -76,7 +76,7 @@ class Fitting:
         self.model = ClickModel(schema=self.schema, rows=spool.rows, background=background, steady=Head(self.bias))
         self.bits = table_bits(spool, len(schema.columns) + len(self.sample.bags.keys) / len(self.sample))
         self.framing = Framing(self.config, self.folds, Periods.fit(self.sample))
-        self.crosses = featuring.named_crosses(schema)
+        self.crosses = featuring.named_crosses(self.schema)
         self.found: list[Cross] = []
 
     def _draw_sample(self) -> Batch:

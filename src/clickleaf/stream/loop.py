@@ -161,7 +161,8 @@ class Loop(Joining, kw_only=True):
             swapped = self.regrowth.decide(self.trainer, self.watcher(), folder)
             progress.note(f"{spell(now, 'UTC')}: regrown trees {'took over' if swapped else 'were no better'}.")
             self.tree_swaps, self.regrowth = self.tree_swaps + swapped, None
-            self._forget_leaves()
+            if swapped:
+                self._forget_leaves()
         if period and self.guard and not self.regrowth and now // period > before // period:
             self.regrowth = Regrowth.plan(self.trainer, self.guard, now, period, folder)
         if self.regrowth:

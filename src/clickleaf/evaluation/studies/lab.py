@@ -17,6 +17,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
+from clickleaf.features.folds import Folds
 from clickleaf.features.variables import Variable
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.fitting import Fitting
@@ -62,7 +63,8 @@ class Lab:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
         cut = len(self.rows) * 4 // 5
         self.train, self.test = self.rows.take(slice(0, cut)), self.rows.take(slice(cut, None))
-        self.schema = schema.seen_over(self.train.time[: cut * 9 // 10])  # as a fitting will
+        held = Folds(cut, bool(config.time), config.seed).holds(np.arange(cut))
+        self.schema = schema.seen_over(self.train.time[~held])  # as a fitting will
         clicks, trials = self.train.true_counts()
         self.background, self.threads = float(clicks.sum() / trials.sum()), parallel.thread_count(config.threads)
 
