@@ -68,8 +68,8 @@ def main() -> None:
     notes.addFilter(logging.Filter("clickleaf"))
     logging.basicConfig(format="%(message)s", handlers=[notes])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
-    if sys.argv[1:2] == ["train"]:  # LightGBM imports these if it can, which takes most of a second
-        sys.modules["sklearn"] = sys.modules["pandas"] = cast(Any, None)
+    if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
+        sys.modules["sklearn"] = cast(Any, None)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()
