@@ -164,6 +164,14 @@ def test_stdin_and_a_closed_pipe(folder, tmp_path):
         assert child.stderr.read() == b""
 
 
+def test_the_program_itself_trains_on_a_period_of_a_parquet_file(log, tmp_path):
+    timed(log).to_parquet(tmp_path / "log.parquet")
+    until = timed(log)["time"].iloc[3000].isoformat()
+    options = "--label", "click", "--time", "time", "--until", until, "--trees", 5, "--out", tmp_path / "model"
+    process("train", tmp_path / "log.parquet", *options)
+    assert clickleaf.load(tmp_path / "model").rows == 3000
+
+
 def imported_by(*arguments):
     lines = process(*arguments, python=("-X", "importtime")).stderr.splitlines()
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}

@@ -19,6 +19,7 @@ from clickleaf.data.inference import infer_schema
 from clickleaf.data.log import Log
 from clickleaf.data.ordering import in_learning_order
 from clickleaf.data.readers import blocks, delimited, sparse_text
+from clickleaf.data.readers.layout import Layout
 from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.data.schema import Column, Schema
 
@@ -53,6 +54,8 @@ VARIANTS = {
     "no last newline": CLEAN.rstrip(),
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n  \n"),
     "empty rows": CLEAN.replace("\n0,a", "\n,,,\n0,a") + ",,,\n",
+    "an empty first row": ",,,\n" + CLEAN,
+    "files joined end to end": CLEAN.replace("\n1,c", "\n\ufeffclick,ad,price,visits\n1,c"),
     "a title": "Clicks, week 3\nexported today\n\n" + CLEAN,
     "a separator line": "sep=,\n" + CLEAN,
     "spaces": CLEAN.replace(",", " , "),
@@ -79,6 +82,11 @@ FAULTS = {
     "Title\n" + CLEAN + "1,a,cheap,2\n": "line 9, column 'price': 'cheap' is not a number.*--categorical price",
     CLEAN.replace("click", "clicks"): "no column 'click'. Did you mean 'clicks'",
     CLEAN.replace("visits", "ad"): "two columns are named 'ad'",
+    CLEAN * 2 + "1,a,2,2\n2,a,2,2\n": "line 16, column 'click'",
+    CLEAN.replace(",b,,", ',"b,,'): "line 3: the quotation mark before 'b,,4' is not closed",
+    CLEAN.replace(",b,", ',"b,', 1).replace(",c,", ',c",'): "line 3: the quotation mark before 'b,,4' is not closed",
+    'click,n,note\n1,1,ok\n0,2,"big tv\n1,3,ok': "line 3: the quotation mark before 'big tv' is not closed",
+    'click,n,note\n0,2,"big tv\n\n1,,ok\n0,4,tv 5"\n1,5,ok\n': "line 2: the quotation mark before 'big tv'",
     "": "is empty",
     "click,ad\n": "has no rows",
     "click;price\n1;1,234\n0;2,500\n": "--decimal",
@@ -91,6 +99,16 @@ FAULTS = {
 def test_a_bad_file_is_refused_with_the_place_and_cause(content, tmp_path):
     with pytest.raises(InputError, match=FAULTS[content]):
         read(written(tmp_path, content))
+
+
+def test_prose_over_two_lines_is_not_taken_for_rows(tmp_path):
+    assert len(read(written(tmp_path, 'click,n,note\n1,1,ok\n0,2,"Sizes:\nsmall, medium, large"\n'))[1]) == 2
+
+
+def test_a_name_matches_however_its_accents_are_written(tmp_path):
+    schema, batch = read(written(tmp_path, CLEAN.replace("ad", "caf\u00e9")))
+    other = Log(written(tmp_path, CLEAN.replace("ad", "cafe\u0301"), "other.csv"), schema.config)
+    assert_same(next(other.batches(schema)), batch)
 
 
 def test_compression_and_a_cut_off_archive(tmp_path):
@@ -124,7 +142,7 @@ def test_the_fast_splitter_agrees_with_arrow_or_declines(columns, cells, crlf):
     if lines and not set('",\r\n') & set("".join(cells)) and all(line.strip(", ") for line in lines):
         assert ours
     if ours:
-        theirs = delimited.split_with_arrow(block, delimited.Layout(",", list("abcde"[:columns])))
+        theirs = delimited.split_with_arrow(block, Layout(",", list("abcde"[:columns])))
         assert [column.to_pylist() for column in ours.values()] == [column.to_pylist() for column in theirs]
 
 
@@ -138,7 +156,7 @@ def test_cells_read_in_place_equal_those_read_through_arrow(odd_rows, plain_rows
     schema = Schema(Config(), [Column("n", "number"), Column("i", "integer"), Column("c", "category")])
     rows = [*((str(n), str(n * n), f"v{n}") for n in range(plain_rows)), *odd_rows]
     text = "".join(",".join(("x", *row)) + ("\r\n" if crlf else "\n") for row in rows)
-    layout = delimited.Layout(",", ["unused", "N", "i", "c"], decimal=".")
+    layout = Layout(",", ["unused", "N", "i", "c"], decimal=".")
     chunks = [delimited.parse_block(blocks.Block("f", 1, t.encode()), layout) for t in (text, f'"x"{text[1:]}')]
     assert [isinstance(chunk.columns, PlainCells) for chunk in chunks] == [True, False]
     assert_same(*(schema.batch(chunk, labelled=False) for chunk in chunks))

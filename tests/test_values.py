@@ -207,6 +207,13 @@ def test_long_ids_keep_every_digit_beside_a_blank(tmp_path):
     np.testing.assert_allclose(p, [0.8, 0.1, 0.4], atol=0.06)
 
 
+def test_an_id_that_a_float_has_rounded_is_refused(model, later):
+    rounded = later.assign(ad=1.2345678901234567e18)
+    for rows in (rounded, rounded[:1].to_dict("records")):
+        with pytest.raises(InputError, match=r"column 'ad'.* lost digits"):
+            model.predict(rows)
+
+
 def test_a_huge_number_does_no_harm(later):
     frame = make_log(3000)
     frame.loc[5, "price"] = 5e19

@@ -145,7 +145,9 @@ def _print_figures(figures: dict[str, Any]) -> None:
 def _print_status(found: dict[str, Any], json: bool) -> None:
     if json:
         return print_json(found)
-    _print_figures(found)
+    from clickleaf.data.times import spell
+
+    _print_figures(found | {"event_time": found["event_time"] and spell(found["event_time"], "UTC")})
     if found["faults"]:
         print()
         print_table(

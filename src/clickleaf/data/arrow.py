@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import I32, U8, Array, Spans, signed
+from clickleaf.arrays import I32, U8, Array, Bools, Spans, signed
 from clickleaf.data.batch import offsets_of
 from clickleaf.intrinsics import copy_16_bytes
 from clickleaf.jit import kernel
@@ -87,6 +87,23 @@ def _gathered(texts: Spans) -> tuple[I32, U8]:
             out[to] = data[at]
             at, to = at + 1, to + 1
     return offsets, out[: offsets[-1]]
+
+
+def equal_to(texts: Spans, text: str) -> Bools:
+    equal = np.empty(len(texts[0]), bool)
+    _compare(texts, np.frombuffer(text.encode(), np.uint8), equal)
+    return equal
+
+
+@kernel()
+def _compare(texts: Spans, wanted: U8, equal: Bools) -> None:
+    starts, stops, data = texts
+    for row in range(len(equal)):
+        same = 0
+        if stops[row] - starts[row] == len(wanted):
+            while same < len(wanted) and data[starts[row] + same] == wanted[same]:
+                same += 1
+        equal[row] = same == len(wanted) == stops[row] - starts[row]
 
 
 def nulls(array: pa.Array) -> Array:

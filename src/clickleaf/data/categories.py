@@ -70,6 +70,17 @@ def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
     return hash_array(cells.array, seed, out)
 
 
+def require_exact_ids(cells: Cells) -> None:
+    """pandas makes floats of whole numbers beside a blank, and a long id is then another id."""
+    if pa.types.is_floating(cells.array.type):
+        sizes = np.abs(fixed_width(cells.array, np.float64))
+        cells.require(
+            nulls(cells.array) | ~(np.isfinite(sizes) & (sizes > 2.0**53)),
+            "is too long an id for a float, so it has lost digits. Load the column as text or as integers; or, if "
+            "it is an amount, train with it under --numeric.",
+        )
+
+
 def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
     """A list as a set of categories, or text as a set of lower-case words."""
     import pyarrow.compute as pc

@@ -1,5 +1,6 @@
 """What a reader yields: a bounded run of rows as Arrow columns, which knows where each row came from."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -74,6 +75,7 @@ class Chunk:
         return None if name is None else Cells(name, self.columns[name], self.locate, self.decimal)
 
 
+FEW_COLUMNS = 3  # with more, a real row is never wholly empty, nor the same as the header
 LIST_MARKS, LIST_SEPARATORS = r"""[\[\]"']""", "[|,;]"  # as text holds a list: a|b, a,b or ["a", "b"]
 
 # Readers yield these, so that threads can do the parsing.
@@ -92,8 +94,8 @@ def _merged(one: pa.Array, other: pa.Array) -> pa.Array | None:
 
 
 def fold(name: str) -> str:
-    """Column names match whatever their letter case and surrounding space."""
-    return name.strip().casefold()
+    """Column names match whatever their letter case, surrounding space and way of writing accents."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def no_column(where: str, name: str, present: Iterable[str]) -> InputError:

@@ -20,7 +20,8 @@ from clickleaf.data.hashing import key_of, mix
 from clickleaf.data.labels import read_amounts
 from clickleaf.data.log import Log
 from clickleaf.data.readers.blocks import Block, read_blocks
-from clickleaf.data.readers.delimited import Layout, parse_block, split_line
+from clickleaf.data.readers.delimited import parse_block
+from clickleaf.data.readers.layout import Layout, split_line
 from clickleaf.errors import InputError
 from clickleaf.jit import kernel
 

@@ -14,7 +14,7 @@ from clickleaf.data.arrow import is_list, is_text, text_buffers
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import is_duration, try_numbers
-from clickleaf.data.readers.delimited import CRITEO_CATEGORIES
+from clickleaf.data.readers.layout import CRITEO_CATEGORIES
 from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
 from clickleaf.data.times import find_format
 from clickleaf.errors import InputError, listed, suggest

@@ -12,7 +12,7 @@ from clickleaf import parallel
 from clickleaf.config import Config
 from clickleaf.data import paths
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, PendingChunk, require_columns
+from clickleaf.data.chunk import FEW_COLUMNS, Chunk, PendingChunk, require_columns
 from clickleaf.data.numbers import read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data, Source
@@ -23,7 +23,6 @@ from clickleaf.parallel import Result
 
 COVERAGE = "click_coverage"
 """The column in which `join` says what share of clicks its window caught."""
-_FEW_COLUMNS = 3  # with more, a real row is never wholly empty
 
 
 class LearnedFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -73,7 +72,7 @@ class Log(Source):
             chunk = parse()
             if (
                 chunk.skipped_empty_rows
-                and len(chunk.columns) <= _FEW_COLUMNS
+                and len(chunk.columns) <= FEW_COLUMNS
                 and not chunk.find([self.config.label or ""])
             ):
                 raise InputError(

@@ -110,7 +110,7 @@ def _unpack_value(
         return stop if number < 0 else -1
     if tag == _FLOAT:
         value, at = float(np.int64(_big_endian(data, at, 8)).view(np.float64)), at + 8
-        if key >= 0 and value == value and (value != np.floor(value) or abs(value) >= 2.0**63):
+        if key >= 0 and value == value and (value != np.floor(value) or abs(value) > 2.0**53):
             return -1
         whole = signed(value) if abs(value) < 2.0**63 else 0
     elif _UINT8 <= tag < _INT8 + 4:

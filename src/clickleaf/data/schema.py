@@ -14,7 +14,7 @@ from clickleaf.arrays import F64, U64, Array, require, within
 from clickleaf.config import Config
 from clickleaf.data import labels
 from clickleaf.data.batch import Bags, Batch
-from clickleaf.data.categories import read_bag, read_keys
+from clickleaf.data.categories import read_bag, read_keys, require_exact_ids
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import hash_integers, seed_of
 from clickleaf.data.numbers import read_numbers
@@ -192,6 +192,8 @@ class Schema(msgspec.Struct, dict=True):
             cells, (number, key) = self.cells(chunk, name), self.record_places[name]
             if number >= 0:
                 read_numbers(cells, batch.numbers[number], _NOT_A_NUMBER)
+            if number < 0:
+                require_exact_ids(cells)
             if key >= 0:
                 read_keys(cells, self.seeds[name], batch.keys[key])
         if self.bag_columns:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, I32, I64, U8, U64, Bools, unsigned
-from clickleaf.data.arrow import from_spans
+from clickleaf.arrays import F64, I32, I64, U8, U64, Bools, Spans, unsigned
+from clickleaf.data.arrow import equal_to, from_spans
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import hash_text
 from clickleaf.data.numbers import scan_numbers
@@ -56,10 +56,16 @@ class PlainCells(Mapping[str, pa.Array]):
 
     def __getitem__(self, name: str) -> pa.Array:
         if name not in self._copied:
-            starts, stops = np.empty((2, self._lines), np.int32)
-            _bound_cells(self._grid, self._places[name], 0, starts, stops)
-            self._copied[name] = from_spans((starts, stops, self._grid.data))
+            self._copied[name] = from_spans(self._spans(name))
         return self._copied[name]
+
+    def _spans(self, name: str) -> Spans:
+        starts, stops = np.empty((2, self._lines), np.int32)
+        _bound_cells(self._grid, self._places[name], 0, starts, stops)
+        return starts, stops, self._grid.data
+
+    def may_repeat_header(self) -> bool:
+        return any(equal_to(self._spans(name), name).any() for name in list(self._places)[-1:])
 
     def fill(self, batch: Batch, targets: Sequence[tuple[str | None, int, int]], seeds: U64, decimal: str) -> Bools:
         """A target is a column, and its row of `Batch.numbers` and of `Batch.keys` or -1.
