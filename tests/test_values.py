@@ -13,7 +13,7 @@ import clickleaf
 from clickleaf import InputError
 from clickleaf.data.categories import hash_array
 from clickleaf.data.chunk import Cells
-from clickleaf.data.hashing import seed_of
+from clickleaf.data.hashing import any_case, seed_of
 from clickleaf.data.numbers import read_numbers
 from clickleaf.data.records import plain_batch
 from clickleaf.data.times import find_format, read_times
@@ -51,6 +51,23 @@ def test_spellings_of_one_value():
     assert keys(["Zu\u0308rich", None]) == keys(["Z\u00fcrich", None])
     assert keys([True, False]) == keys(["TRUE", "false"]) == keys([1, 0])
     assert len(set(keys(["007", "7", "7.5", "70", "12e45678", "1.2e45679", "a", "A"]))) == 8
+
+
+@given(st.lists(st.text("@AZ[`az{ 1\u00c1\u00e1", max_size=20), min_size=1))
+def test_a_caseless_seed_merges_the_two_cases_of_a_to_z_and_nothing_else(values):
+    lowered = [value.encode().lower().decode() for value in values]
+    found = hash_array(pa.array(values), any_case(seed_of("c"))).tolist()
+    assert len({*zip(found, keys(lowered), strict=True)}) == len(set(found)) == len(set(keys(lowered)))
+
+
+def test_a_value_matches_in_any_case_unless_training_told_cases_apart(model, log, later, tmp_path):
+    shouted = later.assign(ad=later["ad"].str.upper())
+    shouted.to_csv(tmp_path / "shouted.csv", index=False)
+    for rows in (shouted, shouted.to_dict("records"), tmp_path / "shouted.csv"):
+        np.testing.assert_allclose(model.predict(rows), model.predict(later), rtol=1e-6)
+    coded = pd.DataFrame({"unit": ["m", "M"] * 1000, "click": np.arange(2000) % 4 == 1})
+    small, large = clickleaf.train(coded, "click").predict(coded[:2])
+    assert small < 0.1 < 0.4 < large
 
 
 def test_one_missing_value():

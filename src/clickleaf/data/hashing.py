@@ -16,7 +16,8 @@ _LOWER_CASE = np.uint64(0x2020202020202020)
 _KEYWORD_SPREAD = np.uint64(0x7CE42C8218072E8D)  # gives each keyword a slot of its own
 _EVERY_BYTE = np.uint64(0x0101010101010101)
 _HIGH_BITS = np.uint64(0x8080808080808080)
-_ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE = b"0.-+=@'"
+_ANY_CASE = np.uint64(2)
+_ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE, _A = b"0.-+=@'A"
 
 
 def _keyword_table() -> tuple[U64, Array]:
@@ -65,13 +66,27 @@ def _word(data: U8, start: int, length: int) -> np.uint64:
     return word
 
 
+def any_case(seed: np.uint64) -> np.uint64:
+    """A seed under which A to Z are a to z. Its last two bits say so: any other seed is odd, or 0."""
+    return seed & ~np.uint64(3) | _ANY_CASE
+
+
+@kernel()
+def _cased(seed: np.uint64, word: np.uint64) -> np.uint64:
+    """Eight bytes as the seed reads them."""
+    low = word & ~_HIGH_BITS
+    from_a, past_z = low + _EVERY_BYTE * np.uint64(128 - _A), low + _EVERY_BYTE * np.uint64(128 - _A - 26)
+    capitals = from_a & ~past_z & ~word & _HIGH_BITS
+    return word | capitals >> np.uint64(2) if seed & np.uint64(3) == _ANY_CASE else word
+
+
 @kernel()
 def hash_bytes(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
     state = seed + np.uint64(stop - start)
     while stop - start > 8:
-        state = combine(state, load_word(data, start))
+        state = combine(state, _cased(seed, load_word(data, start)))
         start += 8
-    return combine(state, _word(data, start, stop - start))
+    return combine(state, _cased(seed, _word(data, start, stop - start)))
 
 
 @kernel()
@@ -161,7 +176,7 @@ def _hash_plain_words(seed: np.uint64, texts: Spans, words: U64) -> int:
         word = words[row] & used
         unusual_bytes = (word - _EVERY_BYTE * np.uint64(_ZERO) | word) & _HIGH_BITS & used  # under "0", or not ASCII
         plain = whole & (unusual_bytes == 0) & ~_is_keyword(word)
-        words[row] = combine(seed + np.uint64(length), word) if plain else np.uint64(0)
+        words[row] = combine(seed + np.uint64(length), _cased(seed, word)) if plain else np.uint64(0)
         others += not plain
     return others
 

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from clickleaf.config import Config
 from clickleaf.data import labels, paths
 from clickleaf.data.arrow import is_list, is_text, text_buffers
+from clickleaf.data.categories import read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
+from clickleaf.data.hashing import any_case, seed_of
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import is_duration, try_numbers
 from clickleaf.data.readers.layout import CRITEO_CATEGORIES
@@ -177,8 +179,16 @@ def _column(name: str, kind: Kind, sample: list[Cells]) -> Column:
     if kind not in ("category", "integer"):
         return Column(name, kind)
     first = max(sample, key=len)
-    levels, share = labels.frequent_labels(Cells(name, first.array[:5000], first.locate), _FREQUENT_SHARE)
-    return Column(name, kind, levels=levels, few_values=share > _NEARLY_ALL)
+    cells = Cells(name, first.array[:5000], first.locate)
+    levels, share = labels.frequent_labels(cells, _FREQUENT_SHARE)
+    caseless = kind == "category" and not _case_tells_apart(cells)
+    return Column(name, kind, levels=levels, few_values=share > _NEARLY_ALL, any_case=caseless)
+
+
+def _case_tells_apart(cells: Cells) -> bool:
+    """As it does short ids, or codes such as `m` and `M`."""
+    exact, merged = (np.sort(read_keys(cells, seed)) for seed in (seed_of(""), any_case(seed_of(""))))
+    return bool(np.count_nonzero(np.diff(exact)) > np.count_nonzero(np.diff(merged)))
 
 
 def _looks_like_ids(cells: Cells) -> bool:

@@ -16,7 +16,7 @@ from clickleaf.data import labels
 from clickleaf.data.batch import Bags, Batch
 from clickleaf.data.categories import read_bag, read_keys, require_exact_ids
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
-from clickleaf.data.hashing import hash_integers, seed_of
+from clickleaf.data.hashing import any_case, hash_integers, seed_of
 from clickleaf.data.numbers import read_numbers
 from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.data.times import read_times, to_local
@@ -40,8 +40,15 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """A category's frequent values."""
     few_values: bool = False
     """Its `levels` hold nearly every row, as with device types and not with advertisers."""
+    any_case: bool = False
+    """Letter case tells none of its values apart, so `Phone` is `phone`."""
     idle: bool = False
     """A clock that did not go round in training. It is read, but not learned from."""
+
+    @property
+    def seed(self) -> np.uint64:
+        exact = seed_of(fold(self.name))
+        return any_case(exact) if self.any_case else exact
 
 
 class Schema(msgspec.Struct, dict=True):
@@ -80,7 +87,7 @@ class Schema(msgspec.Struct, dict=True):
 
     @cached_property
     def seeds(self) -> dict[str, np.uint64]:
-        return {column.name: seed_of(fold(column.name)) for column in self.columns}
+        return {column.name: column.seed for column in self.columns}
 
     @cached_property
     def key_seeds(self) -> U64:

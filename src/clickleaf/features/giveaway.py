@@ -19,7 +19,8 @@ def refuse_giveaways(schema: Schema, sample: Batch) -> None:
     count = min(*map(len, classes), _ROWS_PER_CLASS)
     if count < _FEWEST_PER_CLASS:
         return
-    rows = np.concatenate([members[np.linspace(0, len(members) - 1, count).astype(int)] for members in classes])
+    random = np.random.default_rng(0)  # evenly spaced rows could all fall on one slot of a page
+    rows = np.concatenate([random.choice(members, count, replace=False) for members in classes])
     clicked = np.arange(2 * count) < count
     allowed = set(map(fold, schema.config.allow))
     scores = [
