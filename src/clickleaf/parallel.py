@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_AHEAD = 3
 _MOST_THREADS = ContextVar("most threads", default=1024)
 
 
@@ -52,6 +53,25 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def ahead(items: Iterable[Item], threads: int | None) -> Iterator[Item]:
+    """The same items, made a few in advance on another thread, so that a serial consumer does nothing else."""
+    if thread_count(threads) == 1:
+        yield from items
+        return
+    boxed, context, pool = zip(items, strict=True), copy_context(), ThreadPoolExecutor(1)
+
+    def advance() -> tuple[Item] | None:
+        return context.run(lambda: next(boxed, None))
+
+    coming = deque(pool.submit(advance) for _ in range(_AHEAD))
+    try:
+        while box := coming.popleft().result():
+            coming.append(pool.submit(advance))
+            yield box[0]
     finally:
         pool.shutdown(cancel_futures=True)
 

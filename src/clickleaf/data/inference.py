@@ -217,7 +217,7 @@ def _other_label(positive: str, sample: list[Cells]) -> str | None:
 
 def _classes(log: Log, bare: Schema) -> list[str]:
     """Every class must be known before learning starts, which takes a pass over the labels."""
-    if not all(map(paths.is_replayable, log.files)):
+    if log.has_pipe:
         raise InputError("A label with many classes takes two passes, so it cannot come from a pipe.")
     label = bare.config.label or ""
     found: dict[int, str] = {}

@@ -65,7 +65,7 @@ class Source:
     def over(self, site: Site) -> Self:
         if not site.remote:
             return self
-        if not all(map(paths.is_replayable, self.files)):
+        if self.has_pipe:
             raise InputError("A cluster's workers cannot read a pipe. Name files that they can all reach.")
         from clickleaf.data.cutting import cut_file, cut_frame
 
@@ -92,6 +92,10 @@ class Source:
     @property
     def name(self) -> str:
         return without_secrets(self.files[0]) if len(self.files) == 1 else "The data"
+
+    @property
+    def has_pipe(self) -> bool:
+        return not all(map(paths.is_replayable, self.files))
 
     def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
         """Readers load on demand: each costs start-up time."""

@@ -52,8 +52,13 @@ def drained(opening: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
     return chain((opening.popleft() for _ in range(len(opening))), rest)
 
 
-def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpoints: Checkpoints) -> ClickModel:
-    """The rate is chosen on the opening rows. The last rows are scored before they are learned."""
+def stream(
+    schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpoints: Checkpoints, from_pipe: bool
+) -> ClickModel:
+    """The rate is chosen on the opening rows. The last rows are scored before they are learned.
+
+    A pipe is read on this thread, where a signal can end the wait for it.
+    """
     learned: _Learned = checkpoints.recall("learner", _Learned) or _Learned(_start(schema, opening), 0)
     model, held = learned.model, deque[_Prepared]()
     model.rows, clicks, trials = 0, 0.0, 0.0
@@ -62,7 +67,7 @@ def stream(schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpo
         return _Prepared(batch, model.examples(model.sampled(batch)))
 
     batches = progress.counting(drained(opening, rest), "Learning")
-    for newest in parallel.in_order(prepare, batches, schema.config.threads):
+    for newest in parallel.ahead(map(prepare, batches), 1 if from_pipe else schema.config.threads):
         held.append(newest)
         counts = newest.batch.true_counts()
         model.rows, clicks, trials = model.rows + len(newest.batch), clicks + counts[0].sum(), trials + counts[1].sum()

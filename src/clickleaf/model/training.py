@@ -10,7 +10,6 @@ import msgspec
 
 from clickleaf.cluster.site import Cluster
 from clickleaf.config import Config, configure
-from clickleaf.data import paths
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.chunk import fold
 from clickleaf.data.inference import infer_schema
@@ -57,7 +56,7 @@ def prepare(log: Log) -> Schema:
     learner_named(config.learner)
     if (config.top_features or config.pagerank) and (config.recipe == "online" or config.forest):
         raise InputError("top_features and pagerank need a recipe that grows its own trees.")
-    if config.top_features and not all(map(paths.is_replayable, log.files)):
+    if config.top_features and log.has_pipe:
         raise InputError("--top-features reads the log twice, so it cannot come from a pipe.")
     return infer_schema(log)
 
@@ -100,7 +99,7 @@ def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | C
         batches = at_least(4096, read(log))
         opening, long = streaming.open_with(batches, config)
         if long and is_mixed(opening):
-            return streaming.stream(schema, opening, batches, checkpoints)
+            return streaming.stream(schema, opening, batches, checkpoints, log.has_pipe)
         read = partial(_read_on, opening, batches)
     with in_learning_order(log, read, config.memory_bytes // 4) as spool:
         if config.many_classes:
