@@ -122,6 +122,8 @@ def _route(
     x: Array, start: int, stop: int, layout: Layout, scores: F64, leaves: I32, scratch: tuple[Array, ...]
 ) -> None:
     lanes, values, bins, starts, swept, walkers, walked = scratch
+    # Stating the strides lets the compiler make constants of them.
+    assert (layout.tests.shape[1], layout.links.shape[1], lanes.shape[1], walkers.shape[1]) == (8, 3, BLOCK, 3)
     first_split = layout.first_split
     count = len(first_split) - 1
     for first in range(start, stop, BLOCK):
