@@ -83,8 +83,9 @@ def _blank_rows(columns: list[pa.Array]) -> Bools:
 
 
 def _header_rows(columns: list[pa.Array], layout: Layout) -> Bools:
-    found = np.zeros(len(columns[0]), bool)
-    for row in np.flatnonzero(equal_to(spans_of(columns[-1]), layout.names[-1])).tolist():
+    last = max((place for place, name in enumerate(layout.names) if name), default=0)
+    found = equal_to(spans_of(columns[last]), layout.names[last])
+    for row in np.flatnonzero(found).tolist():
         found[row] = layout.is_header(column[row].as_py() for column in columns)
     return found
 
@@ -126,7 +127,7 @@ def _unclosed(cell: str) -> str:
 def _ragged_row(block: Block, layout: Layout, error: Exception) -> InputError:
     for line, row in records(block, layout):
         if len(row) != len(layout.names):
-            if spilling := [cell for cell in row if "\n" in cell and layout.separator in cell]:
+            if spilling := [c for c in row if "\n" in c and c.count(layout.separator) >= len(layout.names) - 1]:
                 return InputError(f"{block.at(line)}: {_unclosed(spilling[0])}")
             return InputError(
                 f"{block.at(line)}: {shown(layout.separator.join(row))} has {len(row)} values where "
