@@ -40,6 +40,23 @@ def test_open_windows_are_withheld_even_past_a_wrong_clock(tmp_path):
     assert (len(rows), report.withheld) == (20, 11)
 
 
+def test_impressions_that_the_clicks_do_not_cover_are_withheld(tmp_path):
+    impressions = [(n, 1e9 + n) for n in range(2000)]
+    rows, report = join(tmp_path, impressions, impressions[:1000:5], complete=False)
+    assert (rows["click"].mean(), report.withheld) == (pytest.approx(0.2, abs=0.002), 1014)
+
+
+def test_clicks_in_another_time_zone_are_refused(tmp_path):
+    with pytest.raises(InputError, match="the quickest takes 1h"):
+        join(tmp_path, [(n, 1e9 + n) for n in range(200)], [(n, 1e9 + n + 3600) for n in range(200)])
+
+
+def test_letter_case_tells_short_ids_apart_but_not_uuids(tmp_path):
+    ids = ["ab", "123e4567-e89b-12d3-a456-426614174abc"]
+    rows, _ = join(tmp_path, [(key, 0) for key in ids], [(key.upper(), 1) for key in ids])
+    assert rows["click"].tolist() == [0, 1]
+
+
 EVENTS = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 120)), max_size=60)
 
 

@@ -266,6 +266,19 @@ def test_a_fleet_writes_to_a_broker_and_one_stream_learns(broker, model, request
     assert (status["impressions"], status["positives"], status["dead_letters"]) == (20, 10, 0)
 
 
+def test_a_field_counts_in_any_letter_case(log, later):
+    model = clickleaf.train(timed(log, step="3min"), "click", time="time", label_delay="10m", trees=5)
+    ranker, rows = Ranker(model, "v"), records(timed(later[:5], "2026-02-01").astype({"time": str}))
+    shouted = [{name.upper() if name == "time" else name: value for name, value in row.items()} for row in rows]
+    np.testing.assert_allclose(ranker.predict(shouted), model.predict(rows), rtol=1e-6)
+    context = CONTEXT | {"price": 1, "time": rows[0]["time"]}
+    plain, spelled = (
+        ranker.rank(Rank(context=context, candidates=[{"item_id": 1, "ad": "ad1", price: 30, bid: 2}]), False).items
+        for price, bid in (("price", "bid"), ("Price", "Bid"))
+    )
+    assert plain == spelled
+
+
 def test_the_cascade_and_its_filter(model, tmp_path):
     random = np.random.default_rng(0)
     items = pd.DataFrame(

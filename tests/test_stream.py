@@ -1,14 +1,18 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
 import traffic
+from hypothesis import given
+from hypothesis import strategies as st
 from services import wait_for
 from traffic import DAY, HOUR, START, write_lines
 
@@ -16,6 +20,7 @@ import clickleaf
 from clickleaf import InputError, Stream
 from clickleaf.model import file
 from clickleaf.stream import engine, trainer
+from clickleaf.stream.inlet import Lane
 from clickleaf.stream.signals import Signals
 from clickleaf.stream.sources import files
 
@@ -141,6 +146,92 @@ def test_malformed_events_and_a_wrong_clock_do_not_stop_it(world, tmp_path):
     letters = [json.loads(line) for line in (tmp_path / "state/dead-letters.jsonl").read_text().splitlines()]
     assert letters[0]["event"] == "{oops"
     assert "'cheap' is not a number" in letters[1]["reason"]
+
+
+@pytest.mark.parametrize("ahead", [HOUR, 365 * DAY])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_run_of_events_with_a_wrong_clock_costs_no_other_event(side, ahead, world, tmp_path):
+    events = list(traffic.events_of(world[1][:12_000]))
+    expected = run(world, tmp_path / "clean", world[1][:12_000])
+    wrong = events[side][200:240].assign(time=lambda rows: rows["time"] + ahead, request_id=list(map(str, range(40))))
+    events[side] = pd.concat([events[side][:200], wrong, events[side][200:]])
+    for name, rows in zip("ab", events, strict=True):
+        rows.to_parquet(tmp_path / f"{name}.parquet")
+    status = Stream(world[0], tmp_path / "a.parquet", tmp_path / "b.parquet", tmp_path / "state").run(True)
+    assert (status["positives"], status["late_impressions"]) == (expected["positives"], 0)
+
+
+@given(st.lists(st.integers(0, 400) | st.just(10**6), min_size=1, max_size=40), st.integers(1, 200))
+def test_a_lane_does_not_depend_on_how_polls_cut_it(offsets, size):
+    times, whole, cut = np.arange(300.0) + np.resize(offsets, 300), Lane(), Lane()
+    due = [cut.arrive(part, np.zeros(len(part), bool), 5) for part in np.split(times, range(size, 300, size))]
+    assert np.array_equal(np.concatenate(due), whole.arrive(times, np.zeros(300, bool), 5))
+    assert cut == whole
+
+
+def test_rotated_and_half_written_files_lose_nothing(world, tmp_path):
+    impressions, clicks = write_lines(tmp_path / "events", world[1][:6000])
+    expected = Stream(world[0], impressions, clicks, tmp_path / "clean").run(True, complete=True)
+    lines, pattern = impressions.read_bytes().splitlines(keepends=True), tmp_path / "events/impressions*"
+    (tmp_path / "no clicks").mkdir()
+    impressions.write_bytes(b"".join(lines[:20]) + lines[20][:50])
+    Stream(world[0], pattern, tmp_path / "no clicks", tmp_path / "state").run(True)
+    for age, (suffix, part) in enumerate(((".2", lines[:1000]), (".1", lines[1000:2000]), ("", lines[2000:]))):
+        (path := impressions.with_name(impressions.name + suffix)).write_bytes(b"".join(part))
+        os.utime(path, (age, age))
+    status = Stream(world[0], pattern, clicks, tmp_path / "state").run(True, complete=True)
+    assert (status["impressions"], status["positives"], status["dead_letters"]) == (6000, expected["positives"], 0)
+    impressions.write_bytes(b"".join(lines[1:]))
+    with pytest.raises(InputError, match="lost events"):
+        Stream(world[0], pattern, clicks, tmp_path / "state").run(True)
+    assert "lost events" in json.loads((tmp_path / "state/status.json").read_text())["problem"]
+
+
+def test_a_replaced_table_is_an_error(world, tmp_path):
+    run(world, tmp_path, world[1][:500])
+    with pytest.raises(InputError, match="lost events"):
+        run(world, tmp_path, world[1][500:2000])
+
+
+def test_a_file_of_impressions_waits_for_that_of_its_clicks(world, tmp_path):
+    expected, folders = run(world, tmp_path / "whole", world[1][:6000]), (tmp_path / "shown", tmp_path / "clicked")
+    for folder in folders:
+        folder.mkdir()
+    stream = Stream(world[0], *folders, tmp_path / "state")
+    thread = threading.Thread(target=stream.run)
+    thread.start()
+    try:
+        wait_for(lambda: stream.status)
+        (tmp_path / "whole/impressions.parquet").rename(folders[0] / "1.parquet")
+        time.sleep(1.5)
+        (tmp_path / "whole/clicks.parquet").rename(folders[1] / "1.parquet")
+        wait_for(lambda: stream.status["impressions"] > 4000)
+    finally:
+        stream.stopping.set()
+        thread.join()
+    assert Stream(world[0], *folders, tmp_path / "state").run(True)["model"] == expected["model"]
+
+
+def test_unreadable_times_and_a_model_that_needs_more_are_refused(world, tmp_path, cli):
+    frame, state = world[1][:600], tmp_path / "state"
+    for name, rows in zip("ab", traffic.events_of(frame), strict=True):
+        rows.assign(time=rows["time"].dt.strftime("%d/%m/%Y %H:%M:%S")).to_csv(tmp_path / f"{name}.csv", index=False)
+    arguments = (
+        "stream",
+        world[0],
+        "--impressions",
+        tmp_path / "a.csv",
+        "--clicks",
+        tmp_path / "b.csv",
+        "--state",
+        state,
+    )
+    status, _, errors = cli(*arguments, "--until-end")
+    assert (status, "--time-format" in errors) == (2, True)
+    assert cli(*arguments, "--until-end", "--time-format", "%d/%m/%Y %H:%M:%S")[0] == 0
+    clickleaf.train(frame.assign(slot_size=frame["age"]), "click", recipe="online", time="time").save(tmp_path / "more")
+    assert "no column 'slot_size'" in cli("state", "adopt", state, tmp_path / "more")[2]
+    assert "no rows" in cli("state", "rollback", state, "--to", "2031-01-01")[2]
 
 
 def test_a_source_without_a_column_and_a_window_that_does_not_fit(world, tmp_path):

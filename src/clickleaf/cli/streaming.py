@@ -27,6 +27,7 @@ _HORIZON = "How long a late click is still recognised. Default: 1d."
 
 
 UntilEnd = Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")]
+TimeFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="As for strptime, if ambiguous.")]
 DecoderName = Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="From a message to a dict.")]
 _LOG = "A file, folder or glob; or a kafka:// topic, which several joiners then share."
 
@@ -41,7 +42,7 @@ def join(
     complete: Complete = False,
     horizon: Annotated[str, _duration(_HORIZON)] = "1d",
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="Of times that name no offset.")] = "UTC",
-    time_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="As for strptime, if ambiguous.")] = None,
+    time_format: TimeFormat = None,
     memory: Annotated[float | None, typer.Option(metavar="GB", help="The memory to aim for. Default: 2.")] = None,
     cluster: Cluster = None,
     until_end: UntilEnd = False,
@@ -83,6 +84,7 @@ def stream(
     publish: Annotated[str | None, typer.Option(metavar="URL", help="A folder or URL for servers to follow.")] = None,
     key: Key = "",
     time: Annotated[str | None, typer.Option(metavar="COL", help="Default: the model's time column, or time.")] = None,
+    time_format: TimeFormat = None,
     interval: Annotated[
         str | None, _duration("How often to learn and publish. Default: 5m, or half the window.")
     ] = None,
@@ -110,6 +112,7 @@ def stream(
         "retention": retention,
         "key": tuple(names(key)),
         "time": time,
+        "time_format": time_format,
         "guard": guard,
         "memory": memory,
     }

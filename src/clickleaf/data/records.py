@@ -33,7 +33,9 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
     if schema.bag_columns or not rows:
         return None
     try:
-        own = set().union(*records) if shared else schema.record_places.keys() | {config.time, config.position}
+        own = set().union(*records) if shared or config.position else schema.record_places.keys() | {config.time}
+        if any(name and schema.own_name(name) != name for name in (own | shared.keys()) - schema.record_places.keys()):
+            return None
         times = _column(records, shared, own, config.time) if config.time else []
         moments = {value: read_one_time(value, config.time_format, config.timezone) for value in set(times)}
         if np.isnan(list(moments.values())).any():

@@ -103,6 +103,16 @@ class Schema(msgspec.Struct, dict=True):
         return {name: (numbers.get(name, -1), keys.get(name, -1)) for name in plain}
 
     @cached_property
+    def _own_names(self) -> dict[str, str]:
+        names = [*(column.name for column in self.columns), *filter(None, (self.config.time, self.config.position))]
+        spelled = {fold(spelling): name for name in names for spelling in self.spellings(name)}
+        return spelled | {name: name for name in names}
+
+    def own_name(self, spelling: str) -> str:
+        """The name by which the model knows a field. One that it does not know stays as it is."""
+        return self._own_names.get(spelling) or self._own_names.get(fold(spelling), spelling)
+
+    @cached_property
     def _class_lookup(self) -> tuple[Array, Array]:
         keys = labels.label_keys(self.classes)
         return np.sort(keys), np.argsort(keys)
@@ -176,6 +186,8 @@ class Schema(msgspec.Struct, dict=True):
         config = self.config
         if not config.time:
             return np.full(chunk.rows, np.nan)
+        if chunk.rows and chunk.name_among(self.spellings(config.time)) is None:
+            raise no_column(chunk.source, config.time, chunk.columns)
         return read_times(self.cells(chunk, config.time), config.time_format, config.timezone)
 
     def blank_batch(self, time: F64, slot: F64) -> Batch:

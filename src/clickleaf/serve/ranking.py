@@ -15,7 +15,7 @@ from clickleaf.model.click_model import ClickModel
 from clickleaf.model.pairing import paired
 from clickleaf.serve.catalog import BID, Catalog
 from clickleaf.serve.messages import Item, Rank, Row
-from clickleaf.serve.rows import batch_of, merged
+from clickleaf.serve.rows import batch_of, in_context
 from clickleaf.serve.towers import Towers
 from clickleaf.stream.events import ITEM
 
@@ -53,7 +53,7 @@ class Ranker:
     def with_time(self, row: Row) -> Row:
         """A row that gives no time is scored as of now."""
         name, history = self.model.config.time, self.model.history
-        if not name or name in row:
+        if not name or name in map(self.model.schema.own_name, row):
             return row
         return {**row, name: max(time.time(), (history and history.known_until) or 0) if history else time.time()}
 
@@ -81,7 +81,9 @@ class Ranker:
         else:
             order, propensities = np.argsort(-bids * p, kind="stable")[:top], np.ones(top)
         items = list(map(Item, identify(order), p[order].tolist(), (bids * p)[order].tolist()))
-        return Ranked(items, batch, order, propensities, lambda row: merged(context, features(row)))
+        return Ranked(
+            items, batch, order, propensities, lambda row: in_context(self.model.schema, context, features(row))
+        )
 
     def _thompson(self, batch: Batch, logits: F64, bids: F64, top: int) -> tuple[I64, F64]:
         drawn = draw_logits(logits, self.model.spread(batch, steady=True), self.random, _DRAWS)
@@ -147,7 +149,7 @@ def _ids(rows: list[Row]) -> list[Any]:
 
 
 def _bids(rows: list[Row], defaults: F64) -> F64:
-    given = [row.get(BID) for row in rows]
+    given = [row[BID] if BID in row else row.get("Bid", row.get("BID")) for row in rows]
     bad: Array = np.array([type(bid) not in (int, float, type(None)) or not 0 <= (bid or 0) < 1e15 for bid in given])
     if bad.any():
         raise InputError(f"candidates[{bad.argmax()}]: {BID!r} must be a number from 0 to 1e15.")

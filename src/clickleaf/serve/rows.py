@@ -1,6 +1,7 @@
 """A request's rows as a batch. A null is a missing value, but an absent feature is an error."""
 
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from clickleaf.data.arrow import plain_columns
@@ -9,7 +10,7 @@ from clickleaf.data.chunk import Chunk, fold
 from clickleaf.data.readers.frames import to_arrow
 from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError, suggest
+from clickleaf.errors import InputError, shown
 
 _DEEPEST = 4
 _ABSENT = object()
@@ -19,7 +20,7 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
     """A row's own value stands before the one in `shared`."""
     if batch := plain_batch(schema, rows, shared):
         return batch
-    features = [features_of(schema, merged(shared, row), f"{what}[{n}]") for n, row in enumerate(rows)]
+    features = [features_of(schema, in_context(schema, shared, row), f"{what}[{n}]") for n, row in enumerate(rows)]
     try:
         columns = plain_columns({name: to_arrow([row[name] for row in features]) for name in features[0]})
         return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
@@ -27,12 +28,18 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
         raise InputError(f"{what}: {error}") from None
 
 
-def merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+def in_context(schema: Schema, shared: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
+    """The row's value stands first, however the two spell its name."""
+    context, own = ({schema.own_name(name): value for name, value in side.items()} for side in (shared, row))
+    return _merged(context, own)
+
+
+def _merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """Nested objects are merged too, so that a candidate's does not hide all of the context's."""
     both = [
         name for name in row if isinstance(row[name], dict) and isinstance(shared.get(name), dict) and depth < _DEEPEST
     ]
-    return {**shared, **row} | {name: merged(shared[name], row[name], depth + 1) for name in both}
+    return {**shared, **row} | {name: _merged(shared[name], row[name], depth + 1) for name in both}
 
 
 def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str, Any]:
@@ -50,7 +57,8 @@ def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str,
         if value is _ABSENT and any(v is None and fold(name).startswith(f"{key}.") for key, v in spelled.items()):
             value = None
         if value is _ABSENT and name not in config.optional and name != config.position:
-            hint = suggest(name, [key for key in row if key not in found]).replace("Did you mean", "Is it misspelt as")
+            near = get_close_matches(name, [key for key in row if key not in found], n=1)
+            hint = f"Is it misspelt as {shown(near[0])}?" if near else ""
             raise InputError(f"{where} lacks {name!r}. Send null for a missing value. {hint}".rstrip())
         if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, list | dict) for v in value)):
             raise InputError(f"{where}: {name!r} is nested. Send a plain value, or a list of them.")

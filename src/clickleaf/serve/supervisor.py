@@ -111,7 +111,7 @@ class Supervisor:
     def _tend_learner(self, state: Folder) -> None:
         with suppress(FileNotFoundError):
             self.board.stream = msgspec.json.decode(state.status.read_bytes())
-        if self._learner and self._learner.poll() is not None:
+        if self._learner and self._learner.poll() is not None and not self.board.stream.get("problem"):
             self.board.stream["problem"] = f"The learner stopped with status {self._learner.returncode}. See the log."
         if (not self._learner or self._learner.poll() is not None) and self._is_due("restart", _RESTART_SECONDS):
             self._learner = subprocess.Popen([sys.executable, "-m", "clickleaf.serve.learner", str(self.folder)])

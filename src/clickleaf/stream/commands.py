@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from clickleaf.data.batch import Bags, Batch
+from clickleaf.data.chunk import require_columns
 from clickleaf.data.schema import Column, Schema
 from clickleaf.data.times import spell
 from clickleaf.errors import InputError
@@ -58,18 +59,22 @@ def carry_out(command: Command, loop: Loop, folder: Folder) -> str:
         raise InputError("The stream has learned nothing yet.")
     since = trainer.points[-1].time + 1e-6 if command.since is None else command.since
     fault = Fault(f"An operator's {command.action}.", since, command.until or through, by_operator=True)
+    if since >= (end := fault.end or through) and command.since is not None:
+        raise InputError(f"{spell(since, 'UTC')} is not before {spell(end, 'UTC')}, so that period has no rows.")
     out_of_reach = next((spell(p.time, "UTC") for p in trainer.points[:1] if since <= p.time and p.rows), None)
     if command.action == "rollback" and out_of_reach:
         raise InputError(f"The oldest restore point is from {out_of_reach}. Go back further with `adopt`.")
     guard.faults.append(fault)
     loop.distrust(fault, folder)
-    done = f"Rows from {spell(since, 'UTC')} to {spell(fault.end or since, 'UTC')} are out of all learning."
+    done = f"Rows from {spell(since, 'UTC')} to {spell(end, 'UTC')} are out of all learning."
     return done + (f" What those before {out_of_reach} taught stays until new trees take over." if out_of_reach else "")
 
 
 def _adopt(model: ClickModel, loop: Loop) -> str:
     """The joined log and restore points go: they hold another model's readings."""
-    old = loop.model.schema
+    old, new = loop.model.schema, model.schema
+    if loop.fields:
+        require_columns("The stream of impressions", map(new.spellings, new.required_features), loop.fields)
     loop.stop_regrowing()
     previous, loop.regrowth, loop.held = loop.trainer, None, []
     loop.trainer = Trainer(model, previous.logged, previous.learned_until, files_made=previous.files_made)

@@ -3,13 +3,14 @@
 import threading
 import time
 import uuid
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import msgspec
 
 from clickleaf import progress
-from clickleaf.errors import InputError
+from clickleaf.errors import InputError, without_secrets
 from clickleaf.files import PathLike, replacing
 from clickleaf.model import file
 from clickleaf.stream.commands import Command, carry_out, learning_model
@@ -32,7 +33,7 @@ class Stream:
     """Learns from two event sources, and keeps its model as `model.clickleaf` in the `state` folder.
 
     With no `clicks`, the impressions are joined rows, which have their labels.
-    The wall clock decides only when to checkpoint, which changes no result.
+    The wall clock decides only when to checkpoint, and how long a new file waits for that of its clicks.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Stream:
                 stack.enter_context(closing(open_source(name, self._decoder, until_end))) for name in self._sources
             ]
             stack.enter_context(self.folder)
+            stack.enter_context(_noting_failure(self.folder))
             loop = self._open()
             stack.callback(loop.stop_regrowing)
             reader = Reader(loop, sources, lambda: loop.model.schema, loop.convert)
@@ -85,6 +87,7 @@ class Stream:
         if not self.folder.checkpoint.exists():
             model = learning_model(self._model)
             return Loop.new(model, Settings.of(model.config, **self._settings))
+        progress.note(f"Resuming from {self.folder.path}, with the model that it has. `state adopt` changes that.")
         loop: Loop = file.read(self.folder.checkpoint, Loop)[0]
         loop.settings = Settings.of(loop.model.config, loop.settings, **self._settings)
         loop.joiner.horizon = max(loop.settings.horizon, loop.settings.window)
@@ -155,6 +158,18 @@ def _save(loop: Loop, folder: Folder) -> dict[str, Any]:
     status = status_of(loop) | {"model": loop.model.save(folder.model)}
     _write_json(folder.status, status)
     return status
+
+
+@contextmanager
+def _noting_failure(folder: Folder) -> Iterator[None]:
+    """The last status would otherwise go on saying that all is well."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        with suppress(OSError):
+            status = msgspec.json.decode(folder.status.read_bytes())
+            _write_json(folder.status, status | {"problem": f"The stream stopped. {without_secrets(str(error))}"})
+        raise
 
 
 def _write_json(path: PathLike, value: Any) -> None:

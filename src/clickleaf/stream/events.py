@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from clickleaf.arrays import F64, U64
 from clickleaf.config import Config
-from clickleaf.data.arrow import fixed_width, from_numpy, nulls
+from clickleaf.data.arrow import fixed_width, from_numpy, is_text, nulls, text_buffers
 from clickleaf.data.batch import Batch
 from clickleaf.data.categories import hash_array, read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
-from clickleaf.data.hashing import key_of, seed_of
+from clickleaf.data.hashing import any_case, key_of, seed_of
 from clickleaf.data.numbers import optional_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.data.times import read_times
@@ -25,10 +25,12 @@ by giving the slot that it was `shown_at`. A `heartbeat` among the impressions o
 UNCONFIRMED, NO_IMPRESSION = -1.0, -2.0
 FAR_AHEAD = 86_400.0
 """An event this far past its neighbours has a wrong clock."""
-WITNESSES = 3
-"""Time moves on only when this many events in a row agree that it has."""
+WITNESSES, FEW_WITNESSES = 128, 3
+"""Time moves on when a few events in a row agree that it has. A leap, of over half the span of the last many, needs all
+of those or a heartbeat: one request or device may send dozens of events with a wrong clock."""
 
 
+_UUID_DIGITS = 32
 _NO_COLUMNS = Schema(Config(), [])
 
 
@@ -44,11 +46,11 @@ class EventFormat(msgspec.Struct):
         if (beats := ~np.isnan(optional_numbers(chunk, HEARTBEAT))).all():
             return np.ones(chunk.rows, np.uint64)
         first = _column(chunk, self.key[:1])
-        keys = read_keys(first, seed_of(REQUEST))
+        keys = _id_keys(first, seed_of(REQUEST))
         first.require(beats | (keys != key_of(seed_of(REQUEST), "")), "is no key. Every event needs one.")
         for name in self.key[1:]:
             seed, cells = seed_of(name), chunk.find([name]) if chunk.may_lack_columns else _column(chunk, [name])
-            part = np.full(len(keys), key_of(seed, "")) if cells is None else read_keys(cells, seed)
+            part = np.full(len(keys), key_of(seed, "")) if cells is None else _id_keys(cells, seed)
             keys = stack_crosses(np.stack([keys, part]), [(0, 1)])[0]
         return keys
 
@@ -74,6 +76,15 @@ class EventFormat(msgspec.Struct):
                 seed = seed_of(name)
                 digest += _digest(array, seed) - key_of(seed, "")
         return digest
+
+
+def _id_keys(cells: Cells, seed: np.uint64) -> U64:
+    """Systems differ in the letter case of a UUID. Only short ids need their case to tell them apart."""
+    array = cells.array.dictionary_decode() if pa.types.is_dictionary(cells.array.type) else cells.array
+    long = np.diff(text_buffers(array)[0]) >= _UUID_DIGITS if is_text(array) else np.zeros(1, bool)
+    if long.all() or not long.any():
+        return read_keys(cells, any_case(seed) if long.all() else seed)
+    return np.where(long, read_keys(cells, any_case(seed)), read_keys(cells, seed))
 
 
 def _digest(array: pa.Array, seed: np.uint64) -> U64:
@@ -113,5 +124,5 @@ def default_key(samples: Iterable[Chunk]) -> tuple[str, ...]:
 
 def end_of(times: F64) -> float:
     """The last time of a log, passing over a few that are far ahead."""
-    last = np.sort(times)[-WITNESSES:]
-    return float(last[last <= last[0] + FAR_AHEAD].max() if len(times) > WITNESSES else last.max(initial=-np.inf))
+    last = np.sort(times)[-FEW_WITNESSES:]
+    return float(last[last <= last[0] + FAR_AHEAD].max() if len(times) > FEW_WITNESSES else last.max(initial=-np.inf))

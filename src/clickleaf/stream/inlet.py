@@ -6,9 +6,10 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
+from clickleaf.arrays import F64, Bools
 from clickleaf.data.batch import Batch
 from clickleaf.errors import InputError
-from clickleaf.stream.events import FAR_AHEAD, WITNESSES
+from clickleaf.stream.events import FAR_AHEAD, FEW_WITNESSES, NO_IMPRESSION, WITNESSES
 from clickleaf.stream.sources.base import Parcel, Position
 
 Converted = TypeVar("Converted")
@@ -21,21 +22,47 @@ class Lane(msgspec.Struct):
 
     position: Position = []
     recent: list[float] = []
+    """The times of the events that lack some of their witnesses."""
     reached: float | None = None
-    """The latest time that several events in a row have reached."""
-    latest: float | None = None
+    """The latest time that enough events in a row have reached."""
+    witnessed: float | None = None
+    """The latest plausible time of an event before `recent`."""
 
-    def arrive(self, time: np.ndarray, disorder: float) -> np.ndarray:
+    @property
+    def latest(self) -> float | None:
+        """The time of the last event, passing over any that are far ahead."""
+        bound = min(self.recent[-FEW_WITNESSES:], default=0.0) + FAR_AHEAD
+        return max(
+            (t for t in (self.witnessed, *(t for t in self.recent if t <= bound)) if t is not None), default=None
+        )
+
+    def arrive(self, time: F64, heartbeats: Bools, disorder: float) -> F64:
         """When each event is due."""
-        earlier = [-np.inf] * (WITNESSES - 1 - len(self.recent)) + self.recent
-        agreed = np.lib.stride_tricks.sliding_window_view(np.concatenate([earlier, time]), WITNESSES).min(axis=1)
-        reached = np.maximum.accumulate(np.concatenate([[-np.inf if self.reached is None else self.reached], agreed]))
-        self.recent = [*self.recent, *time[-WITNESSES:].tolist()][1 - WITNESSES :]
-        self.reached = float(reached[-1]) if reached[-1] > -np.inf else None
-        plausible = time[time <= (np.inf if self.reached is None else self.reached + FAR_AHEAD)]
-        if len(plausible):
-            self.latest = min(max(self.latest or -np.inf, float(plausible.max())), (self.reached or np.inf) + FAR_AHEAD)
-        return np.asarray(np.maximum(time, reached[:-1] - disorder))
+        lacking, known = WITNESSES - 1 - len(self.recent), np.concatenate([self.recent, time])
+        times = np.concatenate([np.full(lacking, known[0]), known])
+        many, few = _least_of_runs(times, WITNESSES), _least_of_runs(times, FEW_WITNESSES)
+        leap = -_least_of_runs(-np.diff(few), WITNESSES - FEW_WITNESSES)
+        few = few[-len(time) :]
+        agreed = np.where(heartbeats | (leap <= (few - many) / 2), few, many)
+        agreed[: max(FEW_WITNESSES - 1 - len(self.recent), 0)] = -np.inf
+        oldest = times[lacking : len(time)]
+        self.witnessed = _later(self.witnessed, oldest[oldest <= many[lacking:] + FAR_AHEAD])
+        before = np.maximum.accumulate(np.append(-np.inf if self.reached is None else self.reached, agreed[:-1]))
+        self.reached, self.recent = _later(self.reached, agreed), known[1 - WITNESSES :].tolist()
+        return np.maximum(time, before - disorder)
+
+
+def _least_of_runs(times: F64, length: int) -> F64:
+    """Of each run of that many, by doubling the runs."""
+    covered = 1
+    while step := min(covered, length - covered):
+        times, covered = np.minimum(times[:-step], times[step:]), covered + step
+    return times
+
+
+def _later(time: float | None, others: F64) -> float | None:
+    latest = float(others.max(initial=-np.inf if time is None else time))
+    return latest if latest > -np.inf else None
 
 
 class Inlet(msgspec.Struct):
@@ -44,8 +71,12 @@ class Inlet(msgspec.Struct):
     """Events read but not yet due. Each batch is in order of DUE."""
 
     def put(self, lane: Lane, events: Batch, disorder: float) -> None:
-        due = events.notes[DUE] = lane.arrive(events.notes.get("arrival", events.time), disorder)
+        time, heartbeats = events.notes.get("arrival", events.time), events.notes["slot"] == NO_IMPRESSION
+        due = events.notes[DUE] = lane.arrive(time, heartbeats, disorder)
         self.buffered.append(events if (np.diff(due) >= 0).all() else events.take(np.argsort(due, kind="stable")))
+
+    def latest(self) -> float | None:
+        return max((time for lane in self.lanes.values() if (time := lane.latest) is not None), default=None)
 
     def next_due(self) -> float:
         return min((float(batch.notes[DUE][0]) for batch in self.buffered), default=np.inf)

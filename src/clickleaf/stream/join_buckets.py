@@ -15,16 +15,17 @@ from clickleaf.data.log import Log
 from clickleaf.data.ordering import sorted_by
 from clickleaf.data.partition import Partition, Room, partitioned
 from clickleaf.data.spool import Batches, Made, Spool, room_for, whole
+from clickleaf.data.times import spell
 from clickleaf.errors import InputError
 from clickleaf.stream.coverage import coverage
-from clickleaf.stream.events import NO_IMPRESSION, UNCONFIRMED, WITNESSES, EventFormat, bare_events, end_of
+from clickleaf.stream.events import FEW_WITNESSES, NO_IMPRESSION, UNCONFIRMED, EventFormat, bare_events, end_of
 from clickleaf.stream.joiner import Counts, Joiner
 
 WITHHELD = -1.0
 """In place of the delay of an impression that is not to be written."""
 
 _WINDOWS = (10, 30, 60, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600)
-_TOO_MANY_ORPHANS = 100
+_TOO_MANY, _MISSED_CLICKS = 100, 50
 _STEP_ROWS = 65_536
 _MOST_SAMPLED = 2_000_000
 
@@ -64,19 +65,40 @@ def join_logs(
     clicks, impressions = events.clicked_rows, events.rows - events.clicked_rows
     if not impressions:
         raise shown.no_rows()
-    end = np.inf if complete else end_of(np.concatenate(list(events.each(_last_times))))
+    end = np.inf if complete else _covered_until(events)
     click_share, time_share = [min(_MOST_SAMPLED / max(count, 1), 1.0) for count in (clicks, impressions)]
     count = events.bucket_count(copies=2)
     buckets, room = events.buckets(partial(_bucket_of, count), count), room_for(site, budget)
     join = partial(_join_bucket, window, horizon, end, click_share, time_share, room)
     marked, parts = Spool.collect(site, budget, [site.submit(join, buckets.pop()) for _ in range(len(buckets))])
     joined = _summed(parts)
-    if not len(joined.ages) and joined.counts.orphan_clicks >= _TOO_MANY_ORPHANS:
-        raise InputError(
-            f"None of the {clicks:,} clicks matches an impression by {', '.join(form.key)} and time. "
-            "Check that both logs spell the key alike, and use the same clock."
-        )
+    _check_matches(joined, clicks, form.key)
     return joined, sorted_by(_row_of, marked) if marked.rows else marked
+
+
+def _covered_until(events: Spool) -> float:
+    """The end of the logs, or that of the clicks if they stop far too early for chance."""
+    end = end_of(np.concatenate(list(events.each(partial(_last_times, False)))))
+    last_click = end_of(np.concatenate(list(events.each(partial(_last_times, True)))))
+    after = sum(events.each(partial(_impressions_after, last_click)))
+    before = events.rows - events.clicked_rows - after
+    if after * events.clicked_rows <= _MISSED_CLICKS * before or not before:
+        return end
+    progress.note(f"The clicks end at {spell(last_click, 'UTC')}, so the {after:,} later impressions are withheld.")
+    return last_click
+
+
+def _check_matches(joined: Joined, clicks: int, key: tuple[str, ...]) -> None:
+    orphans, advice = joined.counts.orphan_clicks, "Check that both logs spell the key alike, and use the same clock."
+    if not len(joined.ages) and orphans >= _TOO_MANY:
+        raise InputError(f"None of the {clicks:,} clicks matches an impression by {', '.join(key)} and time. {advice}")
+    if len(joined.ages) >= _TOO_MANY and (shortest := joined.first_delays.min()) > joined.window:
+        raise InputError(
+            f"No click comes within the window: the quickest takes {spell_duration(round(shortest))}. "
+            "Check that both logs use the same clock and time zone, or lengthen --window."
+        )
+    if orphans >= max(_TOO_MANY, clicks / 10):
+        progress.note(f"{orphans:,} of {clicks:,} clicks match no impression by {', '.join(key)} and time. {advice}")
 
 
 def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> Made:
@@ -89,8 +111,13 @@ def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> Made:
     return partitioned(parallel.in_order(convert, chunks, log.config.threads), room), None
 
 
-def _last_times(batches: Batches) -> F64:
-    return np.sort(np.concatenate([batch.time for batch in batches]))[-WITNESSES - 1 :]
+def _last_times(of_clicks: bool, batches: Batches) -> F64:
+    times = (batch.time[batch.clicks > 0] if of_clicks else batch.time for batch in batches)
+    return np.sort(np.concatenate(list(times)))[-FEW_WITNESSES - 1 :]
+
+
+def _impressions_after(time: float, batches: Batches) -> int:
+    return sum(int(np.count_nonzero((batch.time > time) & (batch.clicks == 0))) for batch in batches)
 
 
 def _bucket_of(count: int, events: Batch) -> Array:

@@ -74,11 +74,9 @@ class _Share:
 
     def _mark(self, needed_from: float) -> None:
         for lane, marks in zip(self.lanes, self._marks, strict=True):
-            if (
-                lane.latest is not None
-                and lane.latest > marks[-1][0] + self.joining.joiner.horizon / _MARKS_PER_HORIZON
-            ):
-                marks.append((lane.latest, lane.position))
+            latest = lane.latest
+            if latest is not None and latest > marks[-1][0] + self.joining.joiner.horizon / _MARKS_PER_HORIZON:
+                marks.append((latest, lane.position))
             while len(marks) > 1 and marks[1][0] < needed_from:
                 marks.popleft()
         self.done.replay_from = self._marks[0][0][1], self._marks[1][0][1]

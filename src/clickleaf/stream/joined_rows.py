@@ -13,7 +13,7 @@ from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import COVERAGE
 from clickleaf.data.numbers import optional_numbers
 from clickleaf.errors import InputError
-from clickleaf.stream.events import HEARTBEAT, NO_IMPRESSION, UNCONFIRMED, WITNESSES
+from clickleaf.stream.events import FEW_WITNESSES, HEARTBEAT, NO_IMPRESSION, UNCONFIRMED
 from clickleaf.stream.joining import Joining, Released
 
 MESSAGE = "message"
@@ -37,7 +37,7 @@ def messages_of(released: Released | None, joining: Joining, partition: int) -> 
             stamp = {"partition": partition, "at": now, "row": row, "slot": slot}
             label = {"click": int(delay == delay), "click_delay": delay, COVERAGE: joining.coverage, "joined": stamp}
             messages.append(message.rstrip()[:-1] + b"," + _encode(label)[1:])
-    return messages + [_encode({HEARTBEAT: now})] * WITNESSES
+    return messages + [_encode({HEARTBEAT: now})] * FEW_WITNESSES
 
 
 def label(batch: Batch, chunk: Chunk, window: float) -> None:

@@ -75,8 +75,9 @@ class Joining(msgspec.Struct, kw_only=True):
 
     def end(self) -> float | None:
         """The time of the last event read."""
-        lanes = (*self.impressions.lanes.values(), *self.clicks.lanes.values())
-        return max((lane.latest for lane in lanes if lane.latest is not None), default=None)
+        return max(
+            (time for time in (self.impressions.latest(), self.clicks.latest()) if time is not None), default=None
+        )
 
     def join(self, now: float) -> Released | None:
         """Take in the events due before `now`, and let go of the impressions whose window has closed by then."""

@@ -7,12 +7,13 @@ import numpy as np
 from clickleaf import progress
 from clickleaf.arrays import F64
 from clickleaf.data.batch import Batch, in_pieces
+from clickleaf.data.schema import MAX_COLUMNS
 from clickleaf.data.times import spell
 from clickleaf.features.offsets import with_slots
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream import conversion, joined_rows
-from clickleaf.stream.events import UNCONFIRMED, EventFormat
+from clickleaf.stream.events import UNCONFIRMED, EventFormat, has_events
 from clickleaf.stream.folder import Folder
 from clickleaf.stream.forecasts import EXPECTED, SERVED, forecast, without_leaves
 from clickleaf.stream.guard import Fault, Guard
@@ -38,6 +39,8 @@ class Loop(Joining, kw_only=True):
     commands_done: list[str] = []
     last_joined: dict[int, tuple[float, int]] = {}
     """Where others do the joining, the last row taken from each of their partitions."""
+    fields: list[str] = []
+    """Those that impressions have had, which another model may need."""
 
     @classmethod
     def new(cls, model: ClickModel, settings: Settings) -> "Loop":
@@ -54,6 +57,8 @@ class Loop(Joining, kw_only=True):
     def convert(self, parcel: Parcel, events: EventFormat) -> Batch:
         chunk = parcel.chunk()
         batch = conversion.with_features(chunk, events, self.model)
+        if has_events(chunk):
+            self.fields = sorted({*self.fields, *chunk.columns})[:MAX_COLUMNS]
         if not self.settings.joined:
             return batch
         joined_rows.label(batch, chunk, self.settings.window)

@@ -1,5 +1,6 @@
 """Reading two sources in step, the lagging partition first."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -19,6 +20,7 @@ from clickleaf.stream.sources.base import Parcel, Source
 
 Convert = Callable[[Parcel, EventFormat], Batch]
 
+_OPENING_EVENTS, _TELLING = 500, 20
 _FORGOTTEN_FILES = 1000  # positions in files that are gone are kept this long, in case they come back
 
 
@@ -33,6 +35,8 @@ class Reader:
         self.caught_up = False
         self._partitions: list[list[str]] | None = None
         self._finished: set[tuple[int, str]] = set()
+        self._appeared: dict[str, float] = {}
+        """When each partition of impressions was first listed, by the wall clock."""
 
     def next_step(self) -> float | None:
         """The next step's time, once every event due before it is in hand. None if there is none for now.
@@ -42,7 +46,9 @@ class Reader:
         """
         disorder = self.joining.settings.disorder
         if self._partitions is None or self.caught_up:
+            now = -np.inf if self._partitions is None else time.monotonic()
             self._partitions, self._finished = [source.partitions() for source, _, _ in self.sides], set()
+            self._appeared = {name: self._appeared.get(name, now) for name in self._partitions[0]}
             for (_, inlet, _), names in zip(self.sides, self._partitions, strict=True):
                 gone = len(inlet.lanes) > len(names) + _FORGOTTEN_FILES
                 inlet.lanes = (
@@ -62,9 +68,7 @@ class Reader:
                 if entry[:2] not in self._finished and not _reached(entry[2]) - disorder >= target
             ]
             if not lagging:
-                # Only impressions move time on: clicks that ran ahead would make delayed impressions late.
-                shown = max((_reached(lane) for side, _, lane in lanes if side == 0), default=-np.inf)
-                self.caught_up = not shown - disorder >= target
+                self.caught_up = not self._shown_until() - disorder >= target
                 return None if self.caught_up else target
             side, name, lane = min(lagging, key=lambda entry: (_reached(entry[2]), entry[0]))
             if not self._poll(side, name, lane):
@@ -72,6 +76,20 @@ class Reader:
             elif side == 0:
                 self._partitions[1:] = [source.partitions() for source, _, _ in self.sides[1:]]
                 self._finished = {entry for entry in self._finished if entry[0] == 0}
+
+    def _shown_until(self) -> float:
+        """Only impressions move time on: clicks that ran ahead would make delayed impressions late.
+
+        A file of them may land before that of their clicks. For one window, it moves time no further than they have.
+        """
+        joining, reached = self.joining, {False: -np.inf, True: -np.inf}
+        settled_before = np.inf if joining.settings.joined else time.monotonic() - joining.settings.window
+        for name, appeared in self._appeared.items():
+            new = appeared > settled_before
+            reached[new] = max(reached[new], _reached(joining.impressions.lanes[name]))
+        if reached[True] <= reached[False]:
+            return reached[False]
+        return max(reached[False], min(reached[True], joining.clicks.latest() or -np.inf))
 
     def _poll(self, side: int, name: str, lane: Lane) -> bool:
         source, inlet, convert = self.sides[side]
@@ -89,19 +107,22 @@ class Reader:
             joining.events = event_format([parcel, *firsts], joining.settings, self._schema().config)
         events = joining.events or EventFormat((REQUEST,), (TIME,))
 
-        def set_aside(event: Parcel, error: InputError) -> None:
+        untried, failed = not any(known.recent for known in inlet.lanes.values()), []
+        if untried and of_impressions:
+            self._require_columns(_first_readable(parcel), events)
+        batches = convert_or_set_aside(parcel, lambda part: convert(part, events), lambda *pair: failed.append(pair))
+        if untried and not batches and len(failed) >= _TELLING:  # it is misconfigured, not malformed
+            raise InputError(f"None of the first {len(failed):,} events can be read. {failed[0][1]}")
+        for event, error in failed:
             letter = {"source": source, "reason": str(error), "event": event.text()[:10_000]}
             self.dead_letters.append(msgspec.json.encode(letter) + b"\n")
-            joining.dead_letters += 1
-
-        if of_impressions and not any(known.recent for known in inlet.lanes.values()):
-            self._require_columns(_first_readable(parcel), events)
-        for batch in filter(len, convert_or_set_aside(parcel, lambda part: convert(part, events), set_aside)):
+        joining.dead_letters += len(failed)
+        for batch in filter(len, batches):
             inlet.put(lane, batch, joining.settings.disorder)
 
     def _require_columns(self, sample: Chunk | None, events: EventFormat) -> None:
         """A source that lacks a column from the start is misconfigured, not malformed."""
-        if sample is None or sample.rows < 20 * sample.may_lack_columns or sample.find([HEARTBEAT]):
+        if sample is None or sample.rows < _TELLING * sample.may_lack_columns or sample.find([HEARTBEAT]):
             return
         schema, label = self._schema(), [("click",)] * self.joining.settings.joined
         wanted = (events.key[:1], events.time, *label, *map(schema.spellings, schema.required_features))
@@ -115,7 +136,9 @@ def event_format(parcels: Sequence[Parcel | None], settings: Settings, config: C
         return None
     times = tuple(dict.fromkeys(filter(None, (settings.time, config.time, TIME))))
     spelled = config.time_format if not config.time or samples[0].find([config.time]) else None
-    return EventFormat(settings.key or default_key(filter(None, samples)), times, config.timezone, spelled)
+    return EventFormat(
+        settings.key or default_key(filter(None, samples)), times, config.timezone, settings.time_format or spelled
+    )
 
 
 def _clicks(parcel: Parcel, events: EventFormat) -> Batch:
@@ -128,7 +151,7 @@ def _reached(lane: Lane) -> float:
 
 def _first_readable(parcel: Parcel | None) -> Chunk | None:
     chunks = (
-        convert_or_set_aside(parcel.part(0, min(len(parcel), 500)), lambda p: p.chunk(), lambda *_: None)
+        convert_or_set_aside(parcel.part(0, min(len(parcel), _OPENING_EVENTS)), lambda p: p.chunk(), lambda *_: None)
         if parcel
         else []
     )

@@ -24,6 +24,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     memory: float
     joined: bool = False
     """The rows come with their labels, from joiners elsewhere."""
+    time_format: str | None = None
 
     @classmethod
     def of(
@@ -39,6 +40,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         retention: str | None = None,
         key: tuple[str, ...] = (),
         time: str | None = None,
+        time_format: str | None = None,
         guard: bool | None = None,
         memory: float | None = None,
         joined: bool = False,
@@ -67,13 +69,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "retention": retention,
         }
         given: dict[str, object] = {name: seconds(value) for name, value in durations.items() if value}
-        given |= {
-            name: value for name, value in (("guard", guard), ("memory", memory), ("time", time)) if value is not None
-        }
+        others = {"guard": guard, "memory": memory, "time": time, "time_format": time_format}
+        given |= {name: value for name, value in others.items() if value is not None}
         given |= {"regrow": None if regrow == "never" else seconds(regrow)} if regrow else {}
         settings = msgspec.structs.replace(before, **given)
         if settings.window != before.window or (key and key != before.key):
-            raise InputError("--window and --key cannot change while impressions wait. Use a new --state folder.")
+            raise InputError("--window and --key are fixed for the life of a --state folder. Use a new one.")
         if joined != before.joined:
             raise InputError("A --state folder is for joined rows or for events, as it began. Use a new one.")
         if not settings.interval or settings.regrow == 0:

@@ -10,6 +10,7 @@ from clickleaf.stream.loop import Loop
 
 _COUNTERS = ("impressions", "positives", "late_clicks", "orphan_clicks", "duplicate_impressions", "duplicate_clicks")
 _COUNTERS += ("late_impressions", "dead_letters", "guard_trips", "tree_swaps")  # type: ignore[assignment]
+_MANY_EVENTS, _MANY_SHARE = 100, 0.05
 _GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds")
 
 
@@ -18,14 +19,6 @@ def status_of(loop: Loop) -> dict[str, Any]:
     faults = guard.faults if guard else []
     ailing = [fault for fault in faults if fault.end is None]
     paused = any(fault.by_operator for fault in ailing)
-    problem = None
-    if loop.clicks.buffered and not any(lane.recent for lane in loop.impressions.lanes.values()):
-        problem = "Clicks arrive, but no impression does, so nothing can be learned."
-    if loop.joiner.counts.unshown_clicks and not loop.joiner.counts.impressions:
-        problem = (
-            "Clicks arrive, but no ranking was confirmed as shown, so nothing is learned. "
-            'Post each shown list to /v1/impression, or rank with "shown": true.'
-        )
     return msgspec.structs.asdict(loop.joiner.counts) | {
         "waiting": loop.joiner.waiting,
         "click_coverage": loop.coverage,
@@ -37,12 +30,32 @@ def status_of(loop: Loop) -> dict[str, Any]:
             {"reason": fault.reason, "since": spell(fault.start, "UTC"), "until": fault.end and spell(fault.end, "UTC")}
             for fault in faults[-20:]
         ],
-        "problem": problem,
+        "problem": _problem(loop),
         "tree_swaps": loop.tree_swaps,
         "event_time": loop.now,
         "lag_seconds": max(read_until - loop.now, 0) if read_until and loop.now else 0.0,
         **loop.trainer.scores.summary(loop.model.background),
     }
+
+
+def _problem(loop: Loop) -> str | None:
+    counts = loop.joiner.counts
+    many = _MANY_EVENTS + _MANY_SHARE * (counts.impressions + loop.joiner.waiting)
+    if counts.unshown_clicks and not counts.impressions:
+        return (
+            "Clicks arrive, but no ranking was confirmed as shown, so nothing is learned. "
+            'Post each shown list to /v1/impression, or rank with "shown": true.'
+        )
+    if loop.clicks.buffered and not any(lane.recent for lane in loop.impressions.lanes.values()):
+        return "Clicks arrive, but no impression does, so nothing can be learned."
+    if loop.late_impressions > many:
+        return (
+            f"{loop.late_impressions:,} impressions came after their window had closed, and were dropped. Raise "
+            "--disorder. If a wrong clock has moved the event time on, start a new --state folder from this model."
+        )
+    if loop.dead_letters > many:
+        return f"{loop.dead_letters:,} events could not be read. dead-letters.jsonl has the reasons."
+    return None
 
 
 class StatusCollector:
@@ -61,5 +74,8 @@ class StatusCollector:
                     yield family(f"clickleaf_stream_{name}", name.replace("_", " "), status[name])
         if status:
             yield GaugeMetricFamily(
-                "clickleaf_stream_guard_tripped", "1 while rows are set aside", status["guard"] in ("tripped", "paused")
+                "clickleaf_stream_guard_tripped",
+                "1 while rows are set aside",
+                status.get("guard") in ("tripped", "paused"),
             )
+            yield GaugeMetricFamily("clickleaf_stream_problem", "1 if the status names one", bool(status["problem"]))
