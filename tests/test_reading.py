@@ -162,6 +162,20 @@ def test_cells_read_in_place_equal_those_read_through_arrow(odd_rows, plain_rows
     assert_same(*(schema.batch(chunk, labelled=False) for chunk in chunks))
 
 
+def test_a_column_that_begins_late_gets_its_own_kind():
+    frame = make_log(200_000).assign(price=lambda rows: rows["price"].where(rows.index > 150_000))
+    assert {column.name: column.kind for column in read(frame)[0].columns}["price"] == "number"
+
+
+def test_polars_frames_of_any_type_read_as_pandas_does(log):
+    import polars as pl
+
+    frame, types = pl.from_pandas(log), {"site": pl.Int128}
+    objects = pl.Series("ad", list(log["ad"]), pl.Object)
+    for other in (frame, frame.cast(types | {"ad": pl.Categorical}), frame.with_columns(objects), pa.table(frame)):
+        assert_same(read(other)[1], read(log)[1])
+
+
 def test_column_kinds_need_no_flags(tmp_path):
     text = "click,zip,code,user_id,count,price,long\n" + "".join(
         f"{n % 2},00{n},{n + 10}e45678,{n},{n},{n}.5,{10**18 + n}\n" for n in range(9)

@@ -149,6 +149,30 @@ def test_a_column_that_gives_the_label_away(leak, log):
     assert clickleaf.train(leaky, "click", allow="after").held_out.ne < 0.2
 
 
+def test_copies_of_rows_do_not_leak_their_labels(log, later):
+    users = log.assign(user=np.arange(len(log)).astype(str).astype(object) + "u")
+    model = clickleaf.train(pd.concat([users] * 3), "click")
+    assert model.held_out.ne > 0.85
+    assert clickleaf.evaluate(model, later.assign(user="new")).ne < 0.97
+
+
+def test_twins_are_kept_together_only_where_they_tell_each_others_label(log):
+    def has_twins(frame, **options):
+        return clickleaf.train(frame, "click", trees=2, **options).treatments.folds_by_content
+
+    halves = pd.concat([log.assign(click=1, weight=1 + log["click"]), log.assign(click=0, weight=5 + log["visits"])])
+    assert has_twins(halves, weight="weight")
+    assert not has_twins(log.assign(user=log.index // 2)[["user", "click"]])
+    assert not has_twins(log.assign(click=log["ad"] < "ad2")[["ad", "click"]], allow="ad")
+
+
+def test_an_even_weight_on_negatives_is_taken_for_sampling(log, later):
+    kept = log[(log["click"] == 1) | (log.index % 4 == 0)]
+    weighted = clickleaf.train(kept.assign(weight=4 - 3 * kept["click"]), "click", weight="weight", recipe="online")
+    sampled = clickleaf.train(kept, "click", presampled_negatives=0.25, recipe="online")
+    np.testing.assert_allclose(weighted.predict(later), sampled.predict(later), rtol=1e-5)
+
+
 def test_one_class_only(log):
     with pytest.raises(InputError, match="one class only"):
         clickleaf.train(log.assign(click=0), "click")

@@ -17,6 +17,8 @@ def plain_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str
     for name, column in columns.items():
         if isinstance(column, pa.ChunkedArray):
             column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
+            column = as_text(column)
         if pa.types.is_struct(column.type):
             children = zip(column.type, column.flatten(), strict=True)
             plain |= plain_columns({f"{name}.{child.name}": values for child, values in children})

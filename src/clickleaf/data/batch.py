@@ -8,6 +8,7 @@ import numpy as np
 
 from clickleaf import parallel
 from clickleaf.arrays import F32, F64, I64, U16, U64, Array
+from clickleaf.data.hashing import absorb
 from clickleaf.parallel import Result
 
 Rows = slice | Array
@@ -108,6 +109,14 @@ class Batch:
     def _columns(self) -> dict[str, Array]:
         names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
         return {name: getattr(self, name) for name in names}
+
+    def digests(self, but_last: int = 0) -> U64:
+        """Equal for rows with the same features, apart from the last few numbers and keys."""
+        digests = np.diff(np.append(np.uint64(0), self.bags.keys.cumsum())[self.bags.offsets])
+        numbers = np.nan_to_num(self.numbers[: len(self.numbers) - but_last], nan=np.inf).view(np.uint64)
+        for columns in (self.keys[: len(self.keys) - but_last], numbers):
+            absorb(np.ascontiguousarray(columns), digests)
+        return digests
 
     def rarer_outcomes(self) -> int:
         """The number of rows with a click or of rows with a non-click, whichever is less."""

@@ -25,7 +25,7 @@ from clickleaf.data.readers.layout import Layout, split_line
 from clickleaf.errors import InputError
 from clickleaf.jit import kernel
 
-_END_WORDS = "source|src|from", "target|dst|dest|destination|to"
+_END_WORDS = "source|src|from|follower|citing", "target|dst|dest|destination|to|followee|followed|cited"
 _ENDS = [re.compile(rf"({words})[ _]?(node)?[ _]?(id)?") for words in _END_WORDS]
 _SEED = np.uint64(0)
 

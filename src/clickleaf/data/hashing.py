@@ -220,6 +220,14 @@ def hash_integers(seed: np.uint64, values: I64, out: U64) -> None:
 
 
 @kernel()
+def absorb(columns: U64, digests: U64) -> None:
+    """Combine each row of a (columns, rows) matrix into its digest."""
+    for column in columns:
+        for row in range(len(digests)):
+            digests[row] = combine(digests[row], column[row])
+
+
+@kernel()
 def _draw(seed: np.uint64, values: Array, out: Array) -> None:
     for row in range(len(out)):
         out[row] = (combine(seed, np.uint64(values[row])) >> np.uint64(11)) * 2.0**-53

@@ -3,17 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from clickleaf.arrays import F64
 from clickleaf.config import Config
 from clickleaf.data import labels, paths
 from clickleaf.data.arrow import is_list, is_text, text_buffers
 from clickleaf.data.categories import read_keys
 from clickleaf.data.chunk import Cells, Chunk, fold, no_column
-from clickleaf.data.hashing import any_case, seed_of
+from clickleaf.data.hashing import any_case, key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.numbers import is_duration, try_numbers
 from clickleaf.data.readers.layout import CRITEO_CATEGORIES
@@ -22,6 +24,7 @@ from clickleaf.data.times import find_format
 from clickleaf.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
+_MOST_CHUNKS_SEARCHED = 100
 _FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
 OWN_COLUMNS: tuple[str, ...] = (
     "true_p",
@@ -56,6 +59,7 @@ def infer_schema(log: Log) -> Schema:
     chunks = log.sample([spelling for name in roles.values() if name for spelling in bare.spellings(name)])
     present = _column_names(chunks, config)
     by_folded = {fold(name): name for name in present}
+    later: dict[str, list[Chunk]] = {}
 
     def resolve(name: str) -> str:
         if name not in present and fold(name) not in by_folded:
@@ -63,7 +67,7 @@ def infer_schema(log: Log) -> Schema:
         return name if name in present else by_folded[fold(name)]
 
     def sample(name: str) -> list[Cells]:
-        found = (chunk.find(bare.spellings(name)) for chunk in chunks)
+        found = (chunk.find(bare.spellings(name)) for chunk in later.get(name, chunks))
         return [cells for cells in found if cells]
 
     if present:
@@ -76,6 +80,10 @@ def infer_schema(log: Log) -> Schema:
     stated: dict[str, Kind] = {resolve(name): "category" for name in config.categorical}
     stated |= {resolve(name): "number" for name in config.numeric}
     stated |= {resolve(name): "text" for name in config.text}
+    if chunks[0].sparse is None and not log.has_pipe:
+        settled = {*unused, *stated}
+        empty = [name for name in present if name not in settled and not any(map(_has_values, sample(name)))]
+        later |= _where_values_begin(log, bare, empty)
     columns = []
     for name in present:
         if name in unused:
@@ -102,6 +110,8 @@ def infer_schema(log: Log) -> Schema:
         schema.classes = _classes(log, bare)
     elif config.positive is not None:
         schema.negative = _other_label(config.positive, sample(label))
+    if config.weight and not config.out_of and not config.many_classes:
+        schema.negative_weight = _negative_weight(*map(np.concatenate, zip(*map(schema.outcomes, chunks), strict=True)))
     return schema
 
 
@@ -129,6 +139,25 @@ def _column_names(chunks: list[Chunk], config: Config) -> list[str]:
     return list(dict.fromkeys(names.values()))
 
 
+def _has_values(cells: Cells) -> bool:
+    if pa.types.is_nested(cells.array.type):
+        return bool(cells.array.null_count < len(cells))
+    glances = (Cells(cells.name, array, cells.locate) for array in (cells.array[:20], cells.array))
+    return any((read_keys(some, seed_of("")) != key_of(seed_of(""), "")).any() for some in glances)
+
+
+def _where_values_begin(log: Log, bare: Schema, empty: list[str]) -> dict[str, list[Chunk]]:
+    """A column that was added later says nothing of its kind in the first rows."""
+    found: dict[str, list[Chunk]] = {}
+    for chunk in islice(log.chunks([bare.config.label or ""]), _MOST_CHUNKS_SEARCHED if empty else 0):
+        for name in empty:
+            if len(found.get(name, ())) < 2 and (cells := chunk.find(bare.spellings(name))) and _has_values(cells):
+                found.setdefault(name, []).append(chunk)
+        if all(len(found.get(name, ())) == 2 for name in empty):
+            break
+    return {name: chunks[::-1] for name, chunks in found.items()}
+
+
 def _why_unusable(sample: list[Cells]) -> str | None:
     for kind in (cells.array.type for cells in sample):
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -142,6 +171,13 @@ def _weight_unit(sample: list[Cells]) -> float:
     """Weights count impressions. Those that average far under 1 were normalised, and are scaled back."""
     mean = float(np.concatenate([labels.read_amounts(cells, "a weight") for cells in sample] or [np.ones(1)]).mean())
     return mean if 0 < mean < 0.25 else 1.0
+
+
+def _negative_weight(clicks: F64, trials: F64) -> float:
+    """Negatives that all weigh k were sampled 1 in k. Learned as k rows each, they would soon be memorised."""
+    negatives, positives = trials[clicks == 0], trials[clicks > 0]
+    even = len(negatives) and len(positives) and np.ptp(negatives) == np.ptp(positives) == 0
+    return max(float(negatives[0] / positives[0]), 1.0) if even else 1.0
 
 
 def _kind(name: str, sample: list[Cells]) -> Kind:

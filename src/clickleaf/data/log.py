@@ -120,9 +120,10 @@ class Log(Source):
 
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
             noted = {name: read(chunk)[rows] for name, read in (notes or {}).items()}
-            return replace(
-                batch, notes=noted, kept_negatives=self.config.presampled_negatives, coverage=_coverage(chunk)
-            )
+            if (sampled := schema.negative_weight) > 1:
+                batch.trials = batch.clicks + (batch.trials - batch.clicks) / sampled
+            kept = self.config.presampled_negatives / sampled
+            return replace(batch, notes=noted, kept_negatives=kept, coverage=_coverage(chunk))
 
         serial = 0
         for batch in self.map(schema, annotate, labelled=True, also=list(notes or ())):

@@ -60,6 +60,8 @@ class Schema(msgspec.Struct, dict=True):
     """The label's other value, where `config.positive` names one."""
     classes: list[str] = []
     weight_unit: float = 1.0
+    negative_weight: float = 1.0
+    """The part of every negative's weight that only makes up for sampling."""
 
     def __post_init__(self) -> None:
         require(len(self.columns) <= MAX_COLUMNS and not any(column.clock for column in self.columns[:-2]), "columns")
@@ -218,7 +220,7 @@ class Schema(msgspec.Struct, dict=True):
         if self.bag_columns:
             batch.bags = self._bags(chunk)
         if labelled:
-            batch.clicks, batch.trials = self._outcomes(chunk)
+            batch.clicks, batch.trials = self.outcomes(chunk)
         return batch
 
     def _fill_from_text(self, batch: Batch, chunk: Chunk) -> Iterable[str]:
@@ -245,7 +247,8 @@ class Schema(msgspec.Struct, dict=True):
         bags = chunk.sparse._replace(columns=columns.view(np.uint16))
         return bags.only(columns >= 0) if -1 in known else bags
 
-    def _outcomes(self, chunk: Chunk) -> tuple[F64, F64]:
+    def outcomes(self, chunk: Chunk) -> tuple[F64, F64]:
+        """Clicks and trials."""
         config = self.config
         label = self.cells(chunk, config.label or "")
         weight = chunk.find(self.spellings(config.weight)) if config.weight else None

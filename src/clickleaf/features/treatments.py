@@ -31,6 +31,7 @@ class Treatments(msgspec.Struct, dict=True):
     """Frequent members of sets, and sparse features, that get a variable each."""
     member_columns: I32
     graphs: list[NodeRanks] = []
+    folds_by_content: bool = False
 
     def __post_init__(self) -> None:
         require(self.origins.ndim == 1 and self.members.shape == self.member_columns.shape, "treatments")

@@ -49,6 +49,7 @@ def start_treatments(
         graphs = [NodeRanks.of(graph, schema) for graph in config.pagerank]
     treatments = Treatments.plan(schema, sample, rates, graphs)
     treatments.crosses += named_crosses(schema)
+    treatments.folds_by_content = folds.by_content
     return treatments
 
 

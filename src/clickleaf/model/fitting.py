@@ -16,7 +16,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
-from clickleaf.features.folds import Folds
+from clickleaf.features.folds import Folds, has_twins
 from clickleaf.features.giveaway import refuse_giveaways
 from clickleaf.features.history import History
 from clickleaf.features.offsets import Periods, Slots, volatility, with_slots
@@ -64,12 +64,12 @@ class Fitting:
         self.config, self.spool = schema.config, spool
         require_both_outcomes(spool.clicks, spool.trials, self.config.label)
         self.recipe = recipe_for(self.config)
-        self.folds = Folds(spool.rows, bool(self.config.time), self.config.seed)
         background = min(spool.clicks / spool.trials, 1 - 1e-9)
         self.bias = float(metrics.logit(background))
         self.thinning, self.tree_thinning = plan_thinning(schema, spool, self.recipe)
         self.sample = self._draw_sample()
         require_both_outcomes(self.sample.clicks.sum(), self.sample.trials.sum(), self.config.label, " after sampling")
+        self.folds = Folds(spool.rows, bool(self.config.time), self.config.seed, has_twins(self.sample))
         self.schema = schema.seen_over(self.sample.time[~self.folds.held_out(self.sample)])
         if all(column.idle for column in self.schema.columns):
             raise InputError("The time is the only feature, and the log is too short to learn from its hours.")
@@ -147,7 +147,8 @@ class Fitting:
         model.steady.bias += level_shift(logits, self.sample, self.spool.rows)
         model.volatility = volatility(self.sample, logits) if self.config.time else 0.0
         model.keep_probe(self.sample)
-        record_held_out(model, held, heads.drafts[-1].held_logits, self.folds.held_out_rows())
+        held_rows = len(held) if self.folds.by_content else self.folds.held_out_rows()
+        record_held_out(model, held, heads.drafts[-1].held_logits, held_rows)
         if model.treatments:
             model.treatments.rates = model.treatments.rates.frozen()
         return model

@@ -17,7 +17,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.writers import passed_through
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
-from clickleaf.features.folds import Folds
+from clickleaf.features.folds import Folds, has_twins
 from clickleaf.features.offsets import with_slots
 from clickleaf.features.rates import Rates
 from clickleaf.metrics import logit
@@ -52,7 +52,7 @@ def variable_names(model: ClickModel, prune: bool) -> list[str]:
 def with_folds(model: ClickModel, log: Log) -> tuple[ClickModel, Folds]:
     """The model with its click rates counted again by fold, from this log."""
     assert model.treatments
-    folds = Folds(model.rows, False, model.config.seed)
+    folds = Folds(model.rows, False, model.config.seed, model.treatments.folds_by_content)
     rates = Rates.empty(folds.count, model.config.memory_bytes // 3, float(model.treatments.rates.totals[:, 1].sum()))
     treatments = msgspec.structs.replace(model.treatments, rates=rates)
     featuring.count(treatments, (with_slots(batch, model.slots) for batch in log.batches(model.schema)), folds)
@@ -62,7 +62,8 @@ def with_folds(model: ClickModel, log: Log) -> tuple[ClickModel, Folds]:
 def fit_treatments(schema: Schema, log: Log) -> ClickModel:
     """A model that has treatments and predicts a constant."""
     batch = Batch.concatenate(list(log.batches(schema)))
-    folds, rate = Folds(len(batch), False, schema.config.seed), float(batch.clicks.sum() / batch.trials.sum())
+    folds = Folds(len(batch), False, schema.config.seed, has_twins(batch))
+    rate = float(batch.clicks.sum() / batch.trials.sum())
     treatments = featuring.start_treatments(schema, batch, folds, float(batch.trials.sum()))
     featuring.count(treatments, [batch], folds)
     design = Design.fit(schema, batch, treatments.frame(batch, folds.of(batch)))

@@ -6,7 +6,6 @@ from clickleaf.data.arrow import fixed_width, is_list, nulls
 from clickleaf.data.batch import Batch
 from clickleaf.data.chunk import Cells, Chunk
 from clickleaf.data.numbers import optional_numbers, read_numbers
-from clickleaf.data.schema import Schema
 from clickleaf.metrics import logit
 from clickleaf.model.click_model import ClickModel
 from clickleaf.stream.events import EventFormat, bare_events
@@ -24,17 +23,11 @@ def keyed(chunk: Chunk, events: EventFormat) -> Batch:
 def with_features(chunk: Chunk, events: EventFormat, model: ClickModel) -> Batch:
     bare = keyed(chunk, events)
     batch, served = model.schema.batch(chunk, labelled=False, time=bare.time), logit(optional_numbers(chunk, LOGGED_P))
-    batch.notes = bare.notes | {"content": _features_digest(batch, model.schema), SERVED: served}
+    clocks = sum(bool(column.clock) for column in model.schema.columns[-2:])  # a resent copy's time may differ
+    batch.notes = bare.notes | {"content": batch.digests(but_last=clocks), SERVED: served}
     if model.history and (cells := chunk.find([READINGS])) is not None and is_list(cells.array):
         batch.history = _logged_readings(cells, 1 + model.history.width)
     return batch
-
-
-def _features_digest(batch: Batch, schema: Schema) -> np.ndarray:
-    """`EventFormat.contents` for nothing, from what is hashed already."""
-    clock = sum(bool(column.clock) for column in schema.columns[-2:])
-    numbers = np.nan_to_num(batch.numbers[: len(batch.numbers) - clock]).view(np.uint64)
-    return np.asarray(batch.keys[: len(batch.keys) - clock].sum(axis=0) + numbers.sum(axis=0))
 
 
 def _logged_readings(cells: Cells, width: int) -> np.ndarray:

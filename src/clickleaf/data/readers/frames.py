@@ -12,6 +12,7 @@ from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChun
 from clickleaf.errors import InputError, shown
 
 _WORTH_SHARING = 2048
+_NOT_IN_ARROW = ("Object", "Int128", "UInt128")
 
 
 def is_dask_frame(frame: Any) -> bool:
@@ -48,6 +49,8 @@ def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:
         named = [(str(name), values) for name, values in frame.items()]
         if not all(_is_list(values) for _, values in named):
             raise InputError("This is one row, not columns of rows. Pass it in a list, as a dict.")
+    elif hasattr(frame, "get_columns"):  # Polars, whose own export has types that Arrow lacks or cannot compute on
+        named = [(c.name, c.to_list() if str(c.dtype) in _NOT_IN_ARROW else c.to_arrow()) for c in frame.get_columns()]
     elif hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "__arrow_c_array__"):
         table = pa.table(frame)
         named = list(zip(table.column_names, table.columns, strict=True))

@@ -17,7 +17,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.spool import Spool
 from clickleaf.errors import InputError
 from clickleaf.features.design import Design
-from clickleaf.features.folds import Folds
+from clickleaf.features.folds import Folds, has_twins
 from clickleaf.features.variables import Variable
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.fitting import Fitting
@@ -61,6 +61,9 @@ class Lab:
             self.rows = Batch.concatenate(list(spool.each(some)))
         if len(self.rows) < LEAST_ROWS:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
+        if not config.time and has_twins(self.rows):  # side by side, they fall on one side of any cut
+            self.rows = self.rows.take(np.argsort(self.rows.digests(), kind="stable"))
+            self.rows.serial.sort()
         cut = len(self.rows) * 4 // 5
         self.train, self.test = self.rows.take(slice(0, cut)), self.rows.take(slice(cut, None))
         held = Folds(cut, bool(config.time), config.seed).holds(np.arange(cut))
