@@ -295,6 +295,15 @@ def test_sparse_parsers_give_rows_or_a_message(form, text):
         assert chunk.sparse.columns.max(initial=0) < max(len(chunk.namespaces), 1)
 
 
+@given(st.text("a1: |", max_size=8), st.sampled_from([0, 58, 70]))
+def test_a_token_ends_alike_wherever_it_stands(text, lead):
+    token = ("a" * lead + text).encode()
+    near_the_end, inside = (np.frombuffer(token + b"\n" * room, np.uint8) for room in (1, 80))
+    word = token.split(b" ")[0].split(b"|")[0]
+    colons = [at for at, byte in enumerate(word) if byte == ord(":")] or [len(word)]
+    assert sparse_text._token(inside, 0) == sparse_text._token(near_the_end, 0) == (len(word), colons[0], colons[-1])
+
+
 def test_sets_and_words_carry_signal():
     random = np.random.default_rng(0)
     tags = [list(random.choice(list("abcdefgh"), 3)) for _ in range(4000)]

@@ -60,16 +60,20 @@ def copy_16_bytes(typing: Any, source: Any, start: Any, target: Any, to: Any) ->
     return numba.void(source, numba.int64, target, numba.int64), emit
 
 
-@operation
-def matching_bytes(typing: Any, data: Any, start: Any, byte: Any) -> Any:
-    """A bit for each of the 64 bytes from `start` on: whether it equals `byte`."""
+def _byte_test(comparison: str) -> Callable[..., Any]:
+    def test(typing: Any, data: Any, start: Any, byte: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            line = address(context, builder, data, arguments[0], arguments[1], ir.VectorType(BYTE, 64))
+            passes = builder.icmp_unsigned(comparison, builder.load(line, align=1), repeated(builder, arguments[2], 64))
+            return builder.bitcast(passes, ir.IntType(64))
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        line = ir.VectorType(BYTE, 64)
-        loaded = builder.load(address(context, builder, data, arguments[0], arguments[1], line), align=1)
-        return builder.bitcast(builder.icmp_unsigned("==", loaded, repeated(builder, arguments[2], 64)), ir.IntType(64))
+        return numba.uint64(data, numba.int64, numba.uint8), emit
 
-    return numba.uint64(data, numba.int64, numba.uint8), emit
+    return operation(test)
+
+
+# Each gives a bit for each of the 64 bytes from `start` on: how it compares with `byte`.
+matching_bytes, bytes_up_to = _byte_test("=="), _byte_test("<=")
 
 
 @operation

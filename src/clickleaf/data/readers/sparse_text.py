@@ -13,12 +13,14 @@ from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.numbers import scan_number
 from clickleaf.data.readers.blocks import Block, Span, read_blocks
 from clickleaf.errors import InputError, shown
+from clickleaf.intrinsics import bytes_up_to, lowest_bit, matching_bytes
 from clickleaf.jit import kernel
 
 FORMATS = ("vw", "libsvm", "libffm")
 MAX_NAMESPACES = 2048
+_SLOTS = 2 * MAX_NAMESPACES
 _VW, _LIBSVM, _LIBFFM = range(3)
-_NEWLINE, _BAR, _COLON, _HASH, _QUOTE, _DOT, _Q = b"\n|:#'.q"
+_NEWLINE, _BAR, _COLON, _HASH, _QUOTE, _DOT, _Q, _ONE = b"\n|:#'.q1"
 _LABEL, _TAG, _LINE = 0, 2, 4  # columns of a row's `marks`: two spans of bytes, and the line's number
 _SHAPES = ("label [weight] [tag]|namespace name[:value] ...", "label index:value ...", "label field:index:value ...")
 
@@ -32,7 +34,7 @@ def parse_block(block: Block, form: int) -> Chunk:
     data = np.frombuffer(block.data, np.uint8)
     most_rows, most_entries = block.lines + 1, len(data) // 2 + 1
     offsets, marks = np.zeros(most_rows + 1, np.int64), np.zeros((most_rows, 5), np.int64)
-    weights, spaces = np.ones(most_rows), np.zeros((2 * MAX_NAMESPACES, 4), np.int64)
+    weights, spaces = np.ones(most_rows), np.zeros((_SLOTS, 4), np.int64)
     entries: list[Array] = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]
     rows, fault = _scan(data, form, offsets, marks, weights, spaces, *entries)
     if fault >= 0:
@@ -59,7 +61,18 @@ def parse_block(block: Block, form: int) -> Chunk:
 
 @kernel()
 def _token(data: U8, start: int) -> tuple[int, int, int]:
-    """Where the token at `start` ends, and its first and last colons, which are its end if it has none."""
+    """Where the token at `start` ends, and its first and last colons, which are its end if it has none.
+
+    The usual token, short and with up to two colons, is found without a loop.
+    """
+    if start + 64 <= len(data):
+        ends = bytes_up_to(data, start, 32) | matching_bytes(data, start, _BAR)
+        end = ends & ~(ends - np.uint64(1))
+        colons = matching_bytes(data, start, _COLON) & (end - np.uint64(1))
+        others = colons & (colons - np.uint64(1))
+        if ends and not others & (others - np.uint64(1)):
+            first = start + lowest_bit(colons | end)
+            return start + lowest_bit(end), first, start + lowest_bit(others) if others else first
     stop, first, last = start, -1, -1
     while stop < len(data):
         byte = data[np.uint64(stop)]
@@ -73,16 +86,18 @@ def _token(data: U8, start: int) -> tuple[int, int, int]:
 
 @kernel()
 def _value(data: U8, colon: int, stop: int) -> float:
-    return 1.0 if colon == stop else scan_number(data, colon + 1, stop, _DOT)[0]
+    if colon == stop or (colon + 2 == stop and data[colon + 1] == _ONE):
+        return 1.0
+    return scan_number(data, colon + 1, stop, _DOT)[0]
 
 
 @kernel()
 def _namespace(data: U8, start: int, stop: int, spaces: I64, known: int) -> tuple[np.uint64, int]:
     """A namespace's seed and number. `spaces` is a hash table with rows of (seed, number, start, stop)."""
     seed = hash_bytes(np.uint64(0), data, start, stop)
-    slot = np.int64(seed >> np.uint64(8)) % len(spaces)
+    slot = np.int64(seed >> np.uint64(8)) % _SLOTS
     while spaces[slot, 0] != 0 and spaces[slot, 0] != np.int64(seed):
-        slot = (slot + 1) % len(spaces)
+        slot = (slot + 1) % _SLOTS
     if spaces[slot, 0] == 0:
         spaces[slot, 0], spaces[slot, 1], spaces[slot, 2], spaces[slot, 3] = (np.int64(seed), known, start, stop)
     return seed, spaces[slot, 1]
