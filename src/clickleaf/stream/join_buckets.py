@@ -78,8 +78,7 @@ def join_logs(
 
 def _covered_until(events: Spool) -> float:
     """The end of the logs, or that of the clicks if they stop far too early for chance."""
-    end = end_of(np.concatenate(list(events.each(partial(_last_times, False)))))
-    last_click = end_of(np.concatenate(list(events.each(partial(_last_times, True)))))
+    end, last_click = (end_of(np.concatenate(times)) for times in zip(*events.each(_last_times), strict=True))
     after = sum(events.each(partial(_impressions_after, last_click)))
     before = events.rows - events.clicked_rows - after
     if after * events.clicked_rows <= _MISSED_CLICKS * before or not before:
@@ -111,9 +110,10 @@ def _read(form: EventFormat, are_clicks: bool, room: Room, log: Log) -> Made:
     return partitioned(parallel.in_order(convert, chunks, log.config.threads), room), None
 
 
-def _last_times(of_clicks: bool, batches: Batches) -> F64:
-    times = (batch.time[batch.clicks > 0] if of_clicks else batch.time for batch in batches)
-    return np.sort(np.concatenate(list(times)))[-FEW_WITNESSES - 1 :]
+def _last_times(batches: Batches) -> list[F64]:
+    """Of all events, and of clicks."""
+    sides = zip(*((batch.time, batch.time[batch.clicks > 0]) for batch in batches), strict=True)
+    return [np.sort(np.concatenate(times))[-FEW_WITNESSES - 1 :].copy() for times in sides]
 
 
 def _impressions_after(time: float, batches: Batches) -> int:
