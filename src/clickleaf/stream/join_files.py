@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from clickleaf import progress, stores
+from clickleaf import parallel, progress, stores
 from clickleaf.arrays import F64
 from clickleaf.cluster.site import Cluster, ClusterError
 from clickleaf.config import configure, seconds
@@ -75,7 +75,9 @@ class _Job:
 
     def write(self, out: str) -> tuple[Joined, str | None]:
         joined, marked = self._run()
-        write_tables(progress.counting(self._labelled(marked, joined.coverage(self.window)), "Writing"), out)
+        threads = 1 if self.shown.site.remote else self.shown.config.threads
+        tables = parallel.ahead(self._labelled(marked, joined.coverage(self.window)), threads)
+        write_tables(progress.counting(tables, "Writing"), out)
         return joined, self.fingerprint(out)
 
     def fingerprint(self, out: str) -> str | None:
