@@ -244,9 +244,10 @@ def test_the_simulator():
     assert clickleaf.simulate(1000, seed=1).equals(clickleaf.simulate(1000, seed=1))
 
 
+@pytest.mark.parametrize("crosses", [[], [("ad", "time.weekday")]])
 @pytest.mark.parametrize(("step", "used"), [("10s", ()), ("1min", ("hour",)), ("3min", ("hour", "weekday"))])
-def test_a_clock_counts_only_once_it_has_gone_round(step, used, log, later):
-    model = clickleaf.train(timed(log, step=step), "click", time="time", crosses=[("ad", "time.weekday")])
+def test_a_clock_counts_only_once_it_has_gone_round(step, used, crosses, log, later):
+    model = clickleaf.train(timed(log, step=step), "click", time="time", crosses=crosses)
     now, then = (later.assign(time=pd.Timestamp(moment)) for moment in ("2026-03-02 09:00", "2026-03-08 09:00"))
     unused = [name for name, kind in describe(model)["columns"].items() if kind.startswith("unused")]
     assert unused == [f"time.{clock}" for clock in ("hour", "weekday") if clock not in used]
