@@ -213,7 +213,7 @@ class Schema(msgspec.Struct, dict=True):
             cells, (number, key) = self.cells(chunk, name), self.record_places[name]
             if number >= 0:
                 read_numbers(cells, batch.numbers[number], _NOT_A_NUMBER)
-            if number < 0:
+            else:
                 require_exact_ids(cells)
             if key >= 0:
                 read_keys(cells, self.seeds[name], batch.keys[key])

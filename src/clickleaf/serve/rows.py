@@ -20,7 +20,9 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
     """A row's own value stands before the one in `shared`."""
     if batch := plain_batch(schema, rows, shared):
         return batch
-    features = [features_of(schema, in_context(schema, shared, row), f"{what}[{n}]") for n, row in enumerate(rows)]
+    context = _respelled(schema, shared)
+    whole_rows = (_merged(context, _respelled(schema, row)) for row in rows)
+    features = [features_of(schema, row, f"{what}[{n}]") for n, row in enumerate(whole_rows)]
     try:
         columns = plain_columns({name: to_arrow([row[name] for row in features]) for name in features[0]})
         return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
@@ -30,8 +32,11 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
 
 def in_context(schema: Schema, shared: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
     """The row's value stands first, however the two spell its name."""
-    context, own = ({schema.own_name(name): value for name, value in side.items()} for side in (shared, row))
-    return _merged(context, own)
+    return _merged(_respelled(schema, shared), _respelled(schema, row))
+
+
+def _respelled(schema: Schema, row: Mapping[str, Any]) -> dict[str, Any]:
+    return {schema.own_name(name): value for name, value in row.items()}
 
 
 def _merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:

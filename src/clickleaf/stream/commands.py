@@ -58,8 +58,9 @@ def carry_out(command: Command, loop: Loop, folder: Folder) -> str:
     if not trainer.points and command.action == "rollback":
         raise InputError("The stream has learned nothing yet.")
     since = trainer.points[-1].time + 1e-6 if command.since is None else command.since
-    fault = Fault(f"An operator's {command.action}.", since, command.until or through, by_operator=True)
-    if since >= (end := fault.end or through) and command.since is not None:
+    end = command.until or through
+    fault = Fault(f"An operator's {command.action}.", since, end, by_operator=True)
+    if since >= end and command.since is not None:
         raise InputError(f"{spell(since, 'UTC')} is not before {spell(end, 'UTC')}, so that period has no rows.")
     out_of_reach = next((spell(p.time, "UTC") for p in trainer.points[:1] if since <= p.time and p.rows), None)
     if command.action == "rollback" and out_of_reach:

@@ -1,6 +1,6 @@
 """One side of the join: a source's partitions, read so that the events due by a given time are all in hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import msgspec
@@ -32,9 +32,7 @@ class Lane(msgspec.Struct):
     def latest(self) -> float | None:
         """The time of the last event, passing over any that are far ahead."""
         bound = min(self.recent[-FEW_WITNESSES:], default=0.0) + FAR_AHEAD
-        return max(
-            (t for t in (self.witnessed, *(t for t in self.recent if t <= bound)) if t is not None), default=None
-        )
+        return latest_of([self.witnessed, *(time for time in self.recent if time <= bound)])
 
     def arrive(self, time: F64, heartbeats: Bools, disorder: float) -> F64:
         """When each event is due."""
@@ -60,6 +58,10 @@ def _least_of_runs(times: F64, length: int) -> F64:
     return times
 
 
+def latest_of(times: Iterable[float | None]) -> float | None:
+    return max((time for time in times if time is not None), default=None)
+
+
 def _later(time: float | None, others: F64) -> float | None:
     latest = float(others.max(initial=-np.inf if time is None else time))
     return latest if latest > -np.inf else None
@@ -76,7 +78,11 @@ class Inlet(msgspec.Struct):
         self.buffered.append(events if (np.diff(due) >= 0).all() else events.take(np.argsort(due, kind="stable")))
 
     def latest(self) -> float | None:
-        return max((time for lane in self.lanes.values() if (time := lane.latest) is not None), default=None)
+        return latest_of(lane.latest for lane in self.lanes.values())
+
+    @property
+    def has_delivered(self) -> bool:
+        return any(lane.recent for lane in self.lanes.values())
 
     def next_due(self) -> float:
         return min((float(batch.notes[DUE][0]) for batch in self.buffered), default=np.inf)

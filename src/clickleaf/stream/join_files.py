@@ -109,7 +109,7 @@ def _job(
 ) -> Iterator[_Job]:
     config = configure(**reading)
     shown, clicked = Log(impressions, config), Log(clicks, config)
-    if not all(map(paths.is_replayable, shown.files)):
+    if shown.has_pipe:
         raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
     names = [*(key or [REQUEST]), time]
     sample = shown.sample(names)

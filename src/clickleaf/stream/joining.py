@@ -10,7 +10,7 @@ from clickleaf.data.batch import Batch
 from clickleaf.errors import InputError
 from clickleaf.stream.coverage import coverage
 from clickleaf.stream.events import NO_IMPRESSION, EventFormat
-from clickleaf.stream.inlet import Inlet
+from clickleaf.stream.inlet import Inlet, latest_of
 from clickleaf.stream.joiner import BYTES_PER_ID, Joiner
 from clickleaf.stream.settings import Settings
 
@@ -75,9 +75,7 @@ class Joining(msgspec.Struct, kw_only=True):
 
     def end(self) -> float | None:
         """The time of the last event read."""
-        return max(
-            (time for time in (self.impressions.latest(), self.clicks.latest()) if time is not None), default=None
-        )
+        return latest_of([self.impressions.latest(), self.clicks.latest()])
 
     def join(self, now: float) -> Released | None:
         """Take in the events due before `now`, and let go of the impressions whose window has closed by then."""

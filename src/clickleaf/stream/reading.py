@@ -82,14 +82,12 @@ class Reader:
 
         A file of them may land before that of their clicks. For one window, it moves time no further than they have.
         """
-        joining, reached = self.joining, {False: -np.inf, True: -np.inf}
+        joining = self.joining
         settled_before = np.inf if joining.settings.joined else time.monotonic() - joining.settings.window
-        for name, appeared in self._appeared.items():
-            new = appeared > settled_before
-            reached[new] = max(reached[new], _reached(joining.impressions.lanes[name]))
-        if reached[True] <= reached[False]:
-            return reached[False]
-        return max(reached[False], min(reached[True], joining.clicks.latest() or -np.inf))
+        reached = [(_reached(joining.impressions.lanes[name]), at) for name, at in self._appeared.items()]
+        settled = max((shown for shown, at in reached if at <= settled_before), default=-np.inf)
+        furthest = max((shown for shown, _ in reached), default=-np.inf)
+        return settled if furthest == settled else max(settled, min(furthest, joining.clicks.latest() or -np.inf))
 
     def _poll(self, side: int, name: str, lane: Lane) -> bool:
         source, inlet, convert = self.sides[side]
@@ -107,7 +105,7 @@ class Reader:
             joining.events = event_format([parcel, *firsts], joining.settings, self._schema().config)
         events = joining.events or EventFormat((REQUEST,), (TIME,))
 
-        untried, failed = not any(known.recent for known in inlet.lanes.values()), []
+        untried, failed = not inlet.has_delivered, []
         if untried and of_impressions:
             self._require_columns(_first_readable(parcel), events)
         batches = convert_or_set_aside(parcel, lambda part: convert(part, events), lambda *pair: failed.append(pair))

@@ -46,7 +46,7 @@ def _problem(loop: Loop) -> str | None:
             "Clicks arrive, but no ranking was confirmed as shown, so nothing is learned. "
             'Post each shown list to /v1/impression, or rank with "shown": true.'
         )
-    if loop.clicks.buffered and not any(lane.recent for lane in loop.impressions.lanes.values()):
+    if loop.clicks.buffered and not loop.impressions.has_delivered:
         return "Clicks arrive, but no impression does, so nothing can be learned."
     if loop.late_impressions > many:
         return (
