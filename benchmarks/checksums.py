@@ -15,7 +15,7 @@ from harness import HERE, main
 
 import clickleaf
 
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 import traffic
 
 LOG = traffic.simulate(60_000, days=6, click_rate=0.1, users=3000, ads=200)

@@ -16,12 +16,10 @@ from logs import PUBLIC
 
 import clickleaf
 from clickleaf.metrics import sigmoid
-from clickleaf.model import file
-from clickleaf.stream.folder import Folder
-from clickleaf.stream.forecasts import SERVED
 from clickleaf.stream.loop import Loop
+from clickleaf.stream.state.folder import StateFolder
 
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 import traffic
 from traffic import DAY, HOUR, START
 
@@ -67,9 +65,9 @@ def late_clicks() -> None:
     levels = []
     for world in range(3):
         frame = start_from(traffic.simulate(3_000_000, days=7, median_delay=177, seed=world, world=world), 3)
-        status, folder = streamed(frame), Folder(FOLDER / "state")
-        loop = file.read(folder.checkpoint, Loop)[0]
-        served = sum(sigmoid(rows.notes[SERVED]).sum() for rows in loop.trainer.rows_after(0, loop.guard, folder))
+        status, folder = streamed(frame), StateFolder(FOLDER / "state")
+        loop = folder.read_checkpoint(Loop)
+        served = sum(sigmoid(rows.served).sum() for rows in loop.trainer.rows_after(0, loop.guard, folder))
         levels.append(100 * (served / frame["true_p"][: status["impressions"]].sum() - 1))
     detail = ", ".join(f"{level:+.1f}" for level in levels)
     report("A fifth of clicks late: worst error of mean p, %", np.abs(levels).max(), "<= 2", detail)

@@ -81,7 +81,7 @@ def costs() -> None:
     import confluent_kafka
     from live import traffic
 
-    from clickleaf.stream.join_topics import TopicJoiner
+    from clickleaf.join.topics import TopicJoiner
 
     frame, model = traffic.simulate(500_000, days=0.25, extra_columns=26), scratch() / "default.model"
     shown, clicked = map(traffic.messages, traffic.events_of(frame[:20_000]))

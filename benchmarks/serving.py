@@ -20,10 +20,10 @@ from logs import PUBLIC
 
 import clickleaf
 from clickleaf.data.batch import Batch
-from clickleaf.data.simulator import DAY, START
 from clickleaf.serve.catalog import Catalog
 from clickleaf.serve.messages import Rank
 from clickleaf.serve.ranking import Ranker, draw_logits
+from clickleaf.simulation.simulator import DAY, START
 
 PORT, MODEL = 8741, scratch() / "served.model"
 

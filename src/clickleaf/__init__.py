@@ -4,50 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clickleaf.config import Config
-    from clickleaf.data.simulator import Simulator, simulate
-    from clickleaf.errors import InputError
-    from clickleaf.evaluation.explanations import explain
-    from clickleaf.evaluation.off_policy import policy_value
-    from clickleaf.evaluation.scores import evaluate
-    from clickleaf.evaluation.studies import report, study
-    from clickleaf.features.pagerank import pagerank
-    from clickleaf.model.loading import load
-    from clickleaf.model.model import Model
-    from clickleaf.model.training import train
-    from clickleaf.stream.engine import Stream
-    from clickleaf.stream.join_files import join
-    from clickleaf.trees.forest import Forest
+    from clickleaf.config.training import Config as Config
+    from clickleaf.evaluation.explanations import explain as explain
+    from clickleaf.evaluation.off_policy import policy_value as policy_value
+    from clickleaf.evaluation.scores import evaluate as evaluate
+    from clickleaf.evaluation.studies import report as report
+    from clickleaf.evaluation.studies import study as study
+    from clickleaf.features.pagerank import pagerank as pagerank
+    from clickleaf.join.files import join as join
+    from clickleaf.model.loading import load as load
+    from clickleaf.model.model import Model as Model
+    from clickleaf.runtime.errors import InputError as InputError
+    from clickleaf.simulation.simulator import Simulator as Simulator
+    from clickleaf.simulation.simulator import simulate as simulate
+    from clickleaf.stream.engine import Stream as Stream
+    from clickleaf.training.train import train as train
+    from clickleaf.trees.forest import Forest as Forest
 
-__all__ = [
-    "Config",
-    "Forest",
-    "InputError",
-    "Model",
-    "Simulator",
-    "Stream",
-    "evaluate",
-    "explain",
-    "join",
-    "load",
-    "pagerank",
-    "policy_value",
-    "report",
-    "simulate",
-    "study",
-    "train",
-]
 __version__ = "0.1.0"
 
 # Importing on first use keeps `clickleaf --help` free of Numba and Arrow.
 _HOMES = {
-    "Config": "config",
+    "Config": "config.training",
     "Forest": "trees.forest",
-    "InputError": "errors",
+    "InputError": "runtime.errors",
     "Model": "model.model",
-    "Simulator": "data.simulator",
+    "Simulator": "simulation.simulator",
     "Stream": "stream.engine",
-    "join": "stream.join_files",
+    "join": "join.files",
     "evaluate": "evaluation.scores",
     "explain": "evaluation.explanations",
     "policy_value": "evaluation.off_policy",
@@ -55,9 +39,10 @@ _HOMES = {
     "study": "evaluation.studies",
     "load": "model.loading",
     "pagerank": "features.pagerank",
-    "simulate": "data.simulator",
-    "train": "model.training",
+    "simulate": "simulation.simulator",
+    "train": "training.train",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
@@ -68,3 +53,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# Importing a package binds its name here, once. `clickleaf.join` is to be the function, so that is undone now.
+import_module("clickleaf.join")
+del globals()["join"]

@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, Array
+from clickleaf.runtime.arrays import F64, Array
 
 # No logit leaves this range, so that p is never 0 or 1 and one bad row has a finite loss.
 LOGIT_LIMIT = 30.0

@@ -11,28 +11,13 @@ import typer
 
 import clickleaf
 from clickleaf.cli import models, scoring, serving, streaming, studying, tools
-from clickleaf.errors import InputError, MissingExtraError, without_secrets
+from clickleaf.runtime.errors import InputError, MissingExtraError, without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (
-    models.train,
-    scoring.predict,
-    scoring.evaluate,
-    models.update,
-    models.inspect,
-    scoring.transform,
-    models.snapshot,
-    studying.explain,
-    studying.study,
-    studying.report,
-    scoring.off_policy,
-    serving.serve,
-    streaming.join,
-    streaming.stream,
-    tools.pagerank,
-    tools.simulate,
-    tools.demo,
-):
+_COMMANDS: list[Any] = [models.train, scoring.predict, scoring.evaluate, models.update, models.inspect]
+_COMMANDS += [scoring.transform, models.snapshot, studying.explain, studying.study, studying.report, scoring.off_policy]
+_COMMANDS += [serving.serve, streaming.join, streaming.stream, tools.pagerank, tools.simulate, tools.demo]
+for _command in _COMMANDS:
     app.command()(_command)
 app.add_typer(streaming.state_app, name="state")
 
@@ -70,7 +55,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
     if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
         sys.modules["sklearn"] = cast(Any, None)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()
     gc.freeze()  # likewise at exit

@@ -4,21 +4,23 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
+import clickleaf
 from clickleaf.cli.options import PRESAMPLED, READING, TRAINING, Cluster, Data, Json, ModelFile, taking
 from clickleaf.cli.printing import print_columns, print_comparison, print_json, print_scores, print_table
-from clickleaf.errors import InputError, without_secrets
-from clickleaf.files import check_output
-from clickleaf.stores import is_url
+from clickleaf.config.training import configure
+from clickleaf.runtime.errors import InputError, without_secrets
+from clickleaf.runtime.files import check_output
+from clickleaf.runtime.stores import is_url
 
 
 def open_log(data: list[str], options: dict[str, Any]) -> Any:
-    from clickleaf.config import configure
     from clickleaf.data.log import Log
 
-    since, until = options.pop("since"), options.pop("until")
-    return Log(data, configure(options.pop("config"), **options), since, until)
+    since, until = options.pop("since", None), options.pop("until", None)
+    return Log(data, configure(options.pop("config", None), **options), since, until)
 
 
 @taking(TRAINING)
@@ -39,18 +41,18 @@ def train(
     log = open_log(data, options)
     if out:
         check_output(out, log.files)
-    from clickleaf.data.paths import name_of
-    from clickleaf.model import training
-    from clickleaf.model.checkpoints import remove_checkpoints
+    from clickleaf.data.readers.paths import name_of
     from clickleaf.model.description import describe_columns
+    from clickleaf.training.checkpoints import remove_checkpoints
+    from clickleaf.training.train import fit, prepare
 
     if dry_run or out is None:
-        schema = training.prepare(log)
+        schema = prepare(log)
         return _dry_run(log, schema, describe_columns(schema), json)
     with log.on(cluster) as log:
-        schema = training.prepare(log)
+        schema = prepare(log)
         print_columns(describe_columns(schema), sys.stderr if json else sys.stdout)
-        model = training.fit(log, schema, folder := checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")
+        model = fit(log, schema, folder := checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")
     model.save(out)
     remove_checkpoints(folder)
     if json:
@@ -66,8 +68,6 @@ def train(
 
 
 def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None:
-    import msgspec
-
     from clickleaf.data.survey import survey
 
     found = survey(log, schema)
@@ -81,7 +81,7 @@ def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None
     return print_table(("day", "rows", "click rate"), [*days, ("all", found.rows, found.click_rate)])
 
 
-@taking({"Reading": [*READING["Reading"], PRESAMPLED]})
+@taking(READING | PRESAMPLED)
 def update(
     model: ModelFile,
     data: Data,
@@ -90,11 +90,10 @@ def update(
     **options: Any,
 ) -> None:
     """Learn from more rows, without growing the trees again."""
-    from clickleaf.data.paths import expand
-    from clickleaf.model.loading import load
+    from clickleaf.data.readers.paths import expand
 
     check_output(out, expand(data))
-    loaded = load(model)
+    loaded = clickleaf.load(model)
     before = loaded.rows
     loaded.update(data, **options).save(out)
     if json:
@@ -105,10 +104,8 @@ def update(
 
 def snapshot(model: ModelFile, out: Annotated[str, typer.Option(metavar="MODEL", help="Where to save it.")]) -> None:
     """Save a smaller copy of a model, which scores the same and cannot learn."""
-    from clickleaf.model.loading import load
-
     check_output(out, [str(model)])
-    load(model).snapshot().save(out)
+    clickleaf.load(model).snapshot().save(out)
 
 
 def inspect(

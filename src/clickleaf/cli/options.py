@@ -3,10 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
+from itertools import starmap
 from typing import Annotated, Any
 
 import typer
+from msgspec.inspect import BoolType, FloatType, IntType
+
+from clickleaf.config.durations import spell_duration
+from clickleaf.config.options import Option, Settings, options_of, parse
+from clickleaf.config.training import READING_SECTION, Config, LogOptions
 
 Data = Annotated[
     list[str], typer.Argument(metavar="DATA...", help="Files, folders or globs, here or at s3://; - for stdin.")
@@ -17,92 +22,54 @@ Cluster = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Columns = Annotated[str, typer.Option(metavar="A,B", help="Columns of the input to copy to the output.")]
-Seed = Annotated[int, typer.Option(min=0, help="The seed of the random numbers.")]
 
-Option = tuple[str, Any, str, str]
-"""Name, type, metavar and help."""
-
-READING: dict[str, list[Option]] = {
-    "Reading": [
-        ("format", str, "NAME", "csv, parquet, jsonl, criteo, vw, libsvm or libffm, where the extension does not say."),
-        ("since", str, "TIME", "Only rows from this time on."),
-        ("until", str, "TIME", "Only rows before this time."),
-        ("time_format", str, "FORMAT", "How times are spelled, as for strptime, if that is ambiguous."),
-        ("decimal", str, "MARK", "The decimal mark, . or , if that is ambiguous."),
-        ("threads", int, "N", "Default: all cores. Results do not depend on it."),
-    ]
-}
-PRESAMPLED: Option = ("presampled_negatives", float, "W", "The log kept only this share of its negatives.")
-TRAINING: dict[str, list[Option]] = {
-    "Columns": [
-        ("label", str, "COL", "The column to predict."),
-        ("positive", str, "VALUE", "The label's value for a click, if it is not 1, true or yes."),
-        ("out_of", str, "COL", "Impressions, in a report whose label counts clicks."),
-        ("weight", str, "COL", "How many impressions each row stands for."),
-        ("time", str, "COL", "Orders the rows, and adds hour and weekday."),
-        ("timezone", str, "ZONE", "Of hour and weekday, and of times that name no offset. Default: UTC."),
-        ("label_delay", str, "DURATION", "The model will be kept fresh, with labels known this long after their time."),
-        ("position", str, "COL", "The slot, learned as a separate term."),
-        ("baseline", str, "COL", "Another model's predictions, to compare with."),
-        ("ignore", str, "A,B", "Columns to leave out."),
-        ("categorical", str, "A,B", "Columns to read as categories only."),
-        ("numeric", str, "A,B", "Columns to read as numbers only."),
-        ("text", str, "A,B", "Columns to read as sets of words."),
-        ("allow", str, "A,B", "Columns to keep although they seem to give the label away."),
-    ],
-    "Model": [
-        ("config", Path, "FILE.toml", "Options from a file. Flags override it."),
-        ("recipe", str, "NAME", "auto (the default), paper, trees or online."),
-        ("learner", str, "NAME", "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."),
-        ("trees", int, "N", "How many trees. Default: as many as help on held-out rows."),
-        ("leaves", int, "N", "The most leaves in a tree."),
-        ("tree_rows", int, "N", "The most rows that trees grow on. Default: up to 500,000."),
-        ("forest", str, "FILE", "Use this LightGBM or XGBoost model instead of growing trees."),
-        ("top_features", int, "K", "Keep only the K most important columns."),
-        ("schedule", str, "NAME", "per-coordinate, per-weight-sqrt, per-weight, global or constant."),
-        ("rate", float, "R", "The learning rate. Default: chosen on held-out rows."),
-        ("passes", int, "N", "The most passes of the learner. It stops early."),
-        ("bits", int, "N", "The learner has 2^N weights."),
-        ("factors", int, "N", "The length of a vector in fm, ffm and wide-deep."),
-        ("l1", float, "X", "The L1 penalty of ftrl and wide-deep."),
-        ("seed", int, "N", "The seed of folds, samples and start values."),
-    ],
-    "Sampling": [
-        ("keep_rows", float, "R", "Learn from this share of rows."),
-        ("keep_negatives", float, "W", "Learn from this share of rows without a click."),
-        PRESAMPLED,
-        ("memory", float, "GB", "The memory to aim for. Past it, rows wait on disk. Default: 2."),
-    ],
-    **READING,
-}
+Flags = dict[str, Option]
+_KINDS: dict[type, type] = {BoolType: bool, FloatType: float, IntType: int}
 
 
-def taking(panels: dict[str, list[Option]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add these options to a command, which gets them as `**options`, each `None` unless given."""
+def flags(settings: type, *names: str, section: str | None = None) -> Flags:
+    """Those of a struct's options that have a flag: all, the named ones, or those of one section."""
+    declared = options_of(settings)
+    chosen = {name: declared[name] for name in names or declared}
+    return {name: o for name, o in chosen.items() if o.metavar is not None and section in (None, o.section)}
+
+
+TRAINING = flags(Config) | flags(LogOptions)
+READING = flags(Config, section=READING_SECTION) | flags(LogOptions, section=READING_SECTION)
+PRESAMPLED = flags(Config, "presampled_negatives")
+
+
+def taking(added: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add flags to a command, which gets those that were given as `**options`."""
 
     def add(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            command(**{name: value for name, value in arguments.items() if value is not None or name not in added})
+
         signature = inspect.signature(command)
-        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        added = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[
-                    kind | None,
-                    typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=text, rich_help_panel=panel),
-                ],
-            )
-            for panel, options in panels.items()
-            for name, kind, metavar, text in options
-        ]
-        wrapper = functools.wraps(command)(lambda **arguments: command(**arguments))
-        wrapper.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters += starmap(_parameter, added.items())
+        wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
 
     return add
 
 
-def names(listed: str) -> list[str]:
-    return [name.strip() for name in listed.split(",") if name.strip()]
+def _parameter(name: str, option: Option) -> inspect.Parameter:
+    kind = str if option.in_seconds else _KINDS.get(type(option.kind), str)
+    flag, text = "--" + name.replace("_", "-"), option.text
+    text += f" One of: {' '.join(option.choices)}" if option.choices else ""
+    if option.default is True:
+        flag, text = f"{flag}/--no-{flag[2:]}", f"{text} Default: on."
+    elif option.default:
+        text += f" (Default: {spell_duration(option.default) if option.in_seconds else option.default})"
+    declared = typer.Option(flag, metavar=option.metavar or None, help=text, rich_help_panel=option.section)
+    annotation: Any = Annotated[kind | None, declared]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def take_out(settings: type[Settings], options: dict[str, Any]) -> Settings:
+    """A struct of those `options` that it declares. The others stay."""
+    return parse(settings, {name: options.pop(name) for name in flags(settings) if name in options})

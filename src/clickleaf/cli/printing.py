@@ -4,15 +4,15 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
-from clickleaf.display import cell
+import msgspec
+
+from clickleaf.runtime.display import cell
 
 if TYPE_CHECKING:
     from clickleaf.metrics import Comparison, Scores
 
 
 def print_json(value: Any) -> None:
-    import msgspec
-
     print(msgspec.json.encode(value).decode())
 
 
@@ -39,20 +39,13 @@ def print_columns(columns: Mapping[str, str], file: TextIO | None = None) -> Non
 
 def print_scores(scores: Mapping[str, "Scores"], title: str = "") -> None:
     top = sorted(next(iter(scores.values())).top_k_accuracy or ())
+
+    def row(name: str, s: "Scores") -> tuple[Any, ...]:
+        last = [s.top_k_accuracy[k] for k in top] if s.top_k_accuracy else (s.calibration, s.auc)
+        return name, s.rows, s.log_loss, s.ne, *last
+
     header = (title, "rows", "log_loss", "ne", *([f"top_{k}_accuracy" for k in top] or ("calibration", "auc")))
-    print_table(
-        header,
-        (
-            (
-                name,
-                s.rows,
-                s.log_loss,
-                s.ne,
-                *([s.top_k_accuracy[k] for k in top] if s.top_k_accuracy else (s.calibration, s.auc)),
-            )
-            for name, s in scores.items()
-        ),
-    )
+    print_table(header, (row(*named) for named in scores.items()))
 
 
 def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None") -> None:

@@ -4,67 +4,52 @@ import importlib
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
-from clickleaf.cli.options import Cluster, Json, names
+import clickleaf
+from clickleaf.cli.options import Cluster, Json, flags, taking
 from clickleaf.cli.printing import print_json, print_table
-from clickleaf.errors import InputError, needs_extra
-from clickleaf.files import absolute
-from clickleaf.parallel import stop_on_signals
+from clickleaf.config.streaming import StreamSettings
+from clickleaf.config.training import Config
+from clickleaf.runtime.errors import InputError, needs_extra
+from clickleaf.runtime.files import absolute
+from clickleaf.runtime.parallel import stop_on_signals
 
-
-def _duration(text: str) -> Any:
-    return typer.Option(metavar="DURATION", help=text)
-
-
-Key = Annotated[
-    str, typer.Option(metavar="A,B", help="What ties a click to its impression. Default: request_id, item_id.")
-]
 Complete = Annotated[bool, typer.Option("--complete", help="No click is still to come, so withhold nothing.")]
 State = Annotated[Path, typer.Argument(metavar="DIR", help="A stream's state folder.")]
 _SOURCE = "A path, kafka://host:port/topic or redis://host:port/stream."
-_HORIZON = "How long a late click is still recognised. Default: 1d."
 
 
 UntilEnd = Annotated[bool, typer.Option("--until-end", help="Stop when the sources have no more.")]
-TimeFormat = Annotated[str | None, typer.Option(metavar="FORMAT", help="As for strptime, if ambiguous.")]
 DecoderName = Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help="From a message to a dict.")]
 _LOG = "A file, folder or glob; or a kafka:// topic, which several joiners then share."
 
 
+@taking(flags(StreamSettings, "key", "time", "horizon") | flags(Config, "timezone", "time_format", "memory"))
 def join(
     impressions: Annotated[str, typer.Argument(metavar="IMPRESSIONS", help=_LOG)],
     clicks: Annotated[str, typer.Argument(metavar="CLICKS", help=_LOG)],
-    window: Annotated[str, _duration("How long an impression waits for its click.")],
+    window: Annotated[str, typer.Option(metavar="DURATION", help="How long an impression waits for its click.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file; or a topic.")],
-    key: Key = "",
-    time: Annotated[str, typer.Option(metavar="COL", help="The time column of both logs.")] = "time",
     complete: Complete = False,
-    horizon: Annotated[str, _duration(_HORIZON)] = "1d",
-    timezone: Annotated[str, typer.Option(metavar="ZONE", help="Of times that name no offset.")] = "UTC",
-    time_format: TimeFormat = None,
-    memory: Annotated[float | None, typer.Option(metavar="GB", help="The memory to aim for. Default: 2.")] = None,
     cluster: Cluster = None,
     until_end: UntilEnd = False,
     decoder: DecoderName = None,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Label a log of impressions from a log of clicks."""
-    import msgspec
-
-    options: dict[str, Any] = {"key": tuple(names(key)), "time": time, "horizon": horizon, "memory": memory}
-    options |= {"timezone": timezone, "time_format": time_format}
     if any(address.startswith(("kafka://", "redis://")) for address in (impressions, clicks, out)):
         if cluster:
             raise InputError("Topics need no --cluster: start this command on each machine, and they share the work.")
         with needs_extra("kafka"):
-            from clickleaf.stream.join_topics import TopicJoiner
+            from clickleaf.join.topics import TopicJoiner
         joiner = TopicJoiner(impressions, clicks, window, out, decoder=_function(decoder), **options)
         stop_on_signals(joiner.stopping)
         return (print_json if json else _print_figures)(joiner.run(until_end, complete))
-    from clickleaf.stream import join_files
 
-    report = join_files.join(impressions, clicks, window, out, complete=complete, cluster=cluster, **options)
+    report = clickleaf.join(impressions, clicks, window, out, complete=complete, cluster=cluster, **options)
     if json:
         return print_json(report)
     _print_figures(msgspec.structs.asdict(report))
@@ -72,51 +57,27 @@ def join(
     return print_table(("window", "click coverage"), report.coverage_by_window.items())
 
 
+@taking(flags(StreamSettings))
 def stream(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="The model to start from. It is not changed.")],
     state: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its model, and resumes from.")],
     impressions: Annotated[str | None, typer.Option(metavar="SOURCE", help=_SOURCE)] = None,
     clicks: Annotated[str | None, typer.Option(metavar="SOURCE", help=_SOURCE)] = None,
     joined: Annotated[str | None, typer.Option(metavar="SOURCE", help="In place of both: what `join` writes.")] = None,
-    window: Annotated[str | None, _duration("How long to wait for a click. Default: the label delay, or 10m.")] = None,
     until_end: UntilEnd = False,
     complete: Complete = False,
     publish: Annotated[str | None, typer.Option(metavar="URL", help="A folder or URL for servers to follow.")] = None,
-    key: Key = "",
-    time: Annotated[str | None, typer.Option(metavar="COL", help="Default: the model's time column, or time.")] = None,
-    time_format: TimeFormat = None,
-    interval: Annotated[
-        str | None, _duration("How often to learn and publish. Default: 5m, or half the window.")
-    ] = None,
-    disorder: Annotated[
-        str | None, _duration("How far events may be out of order. Default: 1m, or the window.")
-    ] = None,
-    horizon: Annotated[str | None, _duration(_HORIZON)] = None,
-    regrow: Annotated[str | None, _duration("How often to regrow the trees, or never. Default: 1d.")] = None,
-    retention: Annotated[str | None, _duration("How long joined rows stay on disk. Default: 7d.")] = None,
-    guard: Annotated[bool | None, typer.Option(help="Stop learning from a broken stream. Default: on.")] = None,
-    memory: Annotated[float | None, typer.Option(metavar="GB", help="For waiting impressions and known ids.")] = None,
     decoder: DecoderName = None,
     metrics_port: Annotated[int | None, typer.Option(metavar="N", help="Serve Prometheus metrics here.")] = None,
     metrics_host: Annotated[str, typer.Option(metavar="H", help="The address for those metrics.")] = "127.0.0.1",
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Keep a model fresh from streams of impressions and clicks."""
-    from clickleaf.stream.engine import Stream
-
     if not (shown := joined or impressions) or not bool(impressions) == bool(clicks) != bool(joined):
         raise InputError("Give --impressions and --clicks, or else --joined.")
 
-    durations = {"window": window, "interval": interval, "disorder": disorder, "horizon": horizon, "regrow": regrow}
-    settings: dict[str, Any] = {
-        "retention": retention,
-        "key": tuple(names(key)),
-        "time": time,
-        "time_format": time_format,
-        "guard": guard,
-        "memory": memory,
-    }
-    running = Stream(model, shown, clicks, state, publish=publish, decoder=_function(decoder), **durations, **settings)
+    running = clickleaf.Stream(model, shown, clicks, state, publish=publish, decoder=_function(decoder), **options)
     stop_on_signals(running.stopping)
     if metrics_port:
         with needs_extra("serve"):
@@ -148,7 +109,7 @@ def _print_figures(figures: dict[str, Any]) -> None:
 def _print_status(found: dict[str, Any], json: bool) -> None:
     if json:
         return print_json(found)
-    from clickleaf.data.times import spell
+    from clickleaf.data.parsing.times import spell
 
     _print_figures(found | {"event_time": found["event_time"] and spell(found["event_time"], "UTC")})
     if found["faults"]:
@@ -166,7 +127,7 @@ state_app = typer.Typer(no_args_is_help=True, help="Look at or steer a stream, r
 def _send(
     state: Path, action: Any, since: str | None = None, until: str | None = None, model: str | None = None
 ) -> None:
-    from clickleaf.data.times import read_moment
+    from clickleaf.data.parsing.times import read_moment
     from clickleaf.stream.commands import Command
     from clickleaf.stream.engine import send
 
@@ -179,8 +140,6 @@ def _send(
 @state_app.command()
 def status(state: State, json: Json = False) -> None:
     """Counts, scores and the guard's state, as of the last checkpoint."""
-    import msgspec
-
     if not (state / "status.json").exists():
         raise InputError(f"{state} holds no stream's state.")
     _print_status(msgspec.json.decode((state / "status.json").read_bytes()), json)
@@ -188,7 +147,7 @@ def status(state: State, json: Json = False) -> None:
 
 @state_app.command()
 def pause(state: State) -> None:
-    """Stop learning. Joining goes on."""
+    """Stop learning. WindowedJoin goes on."""
     _send(state, "pause")
 
 

@@ -4,9 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from clickleaf.cli.options import READING, TRAINING, Cluster, Data, Json, ModelFile, taking
+import clickleaf
+from clickleaf.cli.options import READING, TRAINING, Cluster, Data, Json, ModelFile, flags, take_out, taking
 from clickleaf.cli.printing import print_json, print_table
-from clickleaf.errors import InputError
+from clickleaf.config.tools import Explaining
+from clickleaf.runtime.errors import InputError
 
 _NAMES = "hybrid, freshness, schedules, learners, trees, importance, feature-groups, sampling or window."
 
@@ -20,9 +22,7 @@ def study(
     **options: Any,
 ) -> None:
     """Ask one of the paper's questions of a log. `window` takes impressions and clicks."""
-    from clickleaf.evaluation import studies
-
-    finding = studies.study(name, data, cluster, **options)
+    finding = clickleaf.study(name, data, cluster, **options)
     if json:
         return print_json(finding)
     print(finding.question, end="\n\n")
@@ -43,27 +43,16 @@ def report(
     **options: Any,
 ) -> None:
     """Run every study that applies. Prints the config that follows from them."""
-    from clickleaf.evaluation import studies
-
     if bool(impressions) != bool(clicks):
         raise InputError("Give both --impressions and --clicks.")
-    findings, config = studies.report(data, out, (impressions, clicks) if impressions else None, cluster, **options)
+    findings, config = clickleaf.report(data, out, (impressions, clicks) if impressions else None, cluster, **options)
     return print_json({"studies": findings, "config": config}) if json else print(config.to_toml(), end="")
 
 
-@taking(READING)
-def explain(
-    model: ModelFile,
-    data: Data,
-    rows: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows, from the first.")] = 10,
-    json: Json = False,
-    **options: Any,
-) -> None:
+@taking(flags(Explaining) | READING)
+def explain(model: ModelFile, data: Data, json: Json = False, **options: Any) -> None:
     """Show what each column adds to a row's logit, and the tree rules that fired."""
-    from clickleaf.evaluation import explanations
-    from clickleaf.model.loading import load
-
-    found = explanations.explain(load(model), data, rows, **options)
+    found = clickleaf.explain(clickleaf.load(model), data, take_out(Explaining, options).rows, **options)
     if json:
         return print_json({"rows": found})
     for number, row in enumerate(found, 1):

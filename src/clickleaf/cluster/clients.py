@@ -16,9 +16,9 @@ import distributed
 import psutil
 from distributed.gc import disable_gc_diagnosis
 
-from clickleaf import parallel
-from clickleaf.cluster.site import Cluster, ClusterError
-from clickleaf.errors import InputError
+from clickleaf.cluster.executor import Cluster, ClusterError
+from clickleaf.runtime import parallel
+from clickleaf.runtime.errors import InputError
 
 _MOST_LOCAL_WORKERS = 256
 _CONNECT_SECONDS, _START_SECONDS = 10, 120

@@ -14,9 +14,9 @@ import distributed
 from dask.utils import funcname
 
 import clickleaf
-from clickleaf import parallel
-from clickleaf.cluster.site import ClusterError, Handle, Site
-from clickleaf.parallel import Result
+from clickleaf.cluster.executor import ClusterError, Executor, Handle
+from clickleaf.runtime import parallel
+from clickleaf.runtime.parallel import Result
 
 PATIENCE = 60.0
 """Seconds for which a cluster may be without a worker."""
@@ -25,7 +25,7 @@ _LOOK_SECONDS = 1.0
 _AGAIN = "Run the command again: training resumes from its checkpoint, and nothing else was written."
 
 
-class DaskSite(Site):
+class DaskExecutor(Executor):
     remote = True
 
     def __init__(self, client: distributed.Client) -> None:
@@ -36,7 +36,7 @@ class DaskSite(Site):
         while not (workers := client.nthreads()):
             self._look()
             time.sleep(_LOOK_SECONDS)
-        self.lanes, self.workers, self._addresses = sum(workers.values()), len(workers), list(workers)
+        self.parallelism, self.workers, self._addresses = sum(workers.values()), len(workers), list(workers)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_client": None, "_handles": None}
@@ -55,10 +55,10 @@ class DaskSite(Site):
         return self._client
 
     def submit(
-        self, function: Callable[..., Any], *arguments: Any, lane: int | None = None, **placement: Any
+        self, function: Callable[..., Any], *arguments: Any, affinity: int | None = None, **placement: Any
     ) -> Handle:
-        if lane is not None:
-            placement = {"workers": [self._addresses[lane % self.workers]], "allow_other_workers": True}
+        if affinity is not None:
+            placement = {"workers": [self._addresses[affinity % self.workers]], "allow_other_workers": True}
         return self._submit(
             funcname(function), partial(_task, clickleaf.__version__, function), *arguments, **placement
         )
@@ -125,8 +125,8 @@ def _task(version: str, function: Callable[..., Result], *arguments: Any, thread
         return function(*arguments)
 
 
-def _job(version: str, site: DaskSite, job: Callable[[], Result]) -> Result:
+def _job(version: str, executor: DaskExecutor, job: Callable[[], Result]) -> Result:
     """It gives up its place in the worker's pool, or on a lone worker its own tasks would never start."""
     distributed.secede()
-    with closing(site):
+    with closing(executor):
         return _task(version, job, threads=distributed.get_worker().state.nthreads)

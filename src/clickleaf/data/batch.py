@@ -2,21 +2,30 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from clickleaf import parallel
-from clickleaf.arrays import F32, F64, I64, U16, U64, Array
 from clickleaf.data.hashing import absorb
-from clickleaf.parallel import Result
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F32, F64, I64, U16, U64, Array
+from clickleaf.runtime.parallel import Result
 
-Rows = slice | Array
+Selection = slice | Array
 
-PIECE_ROWS = 2048
+PIECE_ROWS, PARTITION_ROWS = 2048, 250_000
 
 
-def take_ragged(offsets: I64, rows: Rows) -> tuple[I64, Rows]:
+def as_places(rows: Selection) -> Selection:
+    return np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == bool else rows
+
+
+def take_rows(array: Array, places: Selection) -> Array:
+    """Along the last axis, and contiguous."""
+    return np.ascontiguousarray(array[..., places]) if isinstance(places, slice) else array.take(places, -1)
+
+
+def take_ragged(offsets: I64, rows: Selection) -> tuple[I64, Selection]:
     """The offsets of some rows of a ragged array, and the positions of their entries."""
     if isinstance(rows, slice):
         start, stop, _ = rows.indices(len(offsets) - 1)
@@ -54,7 +63,7 @@ class Bags(NamedTuple):
         """The same rows with some of their entries."""
         return Bags(offsets_of(kept)[self.offsets], self.columns[kept], self.keys[kept], self.values[kept])
 
-    def take(self, rows: Rows) -> "Bags":
+    def take(self, rows: Selection) -> "Bags":
         offsets, entries = take_ragged(self.offsets, rows)
         return Bags(offsets, self.columns[entries], self.keys[entries], self.values[entries])
 
@@ -93,8 +102,8 @@ class Batch:
     """A known term of each row's logit, such as its slot's. It is 0 until the model has read the batch."""
     history: F32
     """Counter readings as of the row's time. It has no columns until the model has read the batch."""
-    notes: dict[str, Array] = field(default_factory=dict)
-    """Values that travel with the rows and are no features, such as a baseline's predictions."""
+    passthrough: dict[str, Array] = field(default_factory=dict)
+    """Columns of the log that travel with the rows and are no features, such as a baseline's predictions."""
     kept_negatives: float = 1.0
     coverage: float = 1.0
     """The share of real clicks that `clicks` holds."""
@@ -104,7 +113,7 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self._columns().values(), *self.bags, *self.notes.values()))
+        return sum(array.nbytes for array in (*self._columns().values(), *self.bags, *self.passthrough.values()))
 
     def _columns(self) -> dict[str, Array]:
         names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
@@ -133,22 +142,17 @@ class Batch:
         clicks, trials = self.true_counts()
         return clicks, trials + (trials - clicks) * np.expm1(self.offset) if self.offset.any() else trials
 
-    def take(self, rows: Rows) -> "Batch":
-        if isinstance(rows, np.ndarray) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        columns = {
-            name: np.ascontiguousarray(array[..., rows]) if isinstance(rows, slice) else array.take(rows, -1)
-            for name, array in self._columns().items()
-        }
-        notes = {name: array[rows] for name, array in self.notes.items()}
-        return replace(self, bags=self.bags.take(rows), notes=notes, **columns)  # type: ignore[arg-type]
+    def take(self, rows: Selection) -> "Batch":
+        return self._cut(as_places(rows), take_rows)
 
     def view(self, start: int, stop: int) -> "Batch":
         """Some rows without a copy. `take` or `concatenate` them before a kernel sees them."""
-        rows = slice(start, stop)
-        columns = {name: array[..., rows] for name, array in self._columns().items()}
-        notes = {name: array[rows] for name, array in self.notes.items()}
-        return replace(self, bags=self.bags.take(rows), notes=notes, **columns)  # type: ignore[arg-type]
+        return self._cut(slice(start, stop), lambda array, rows: array[..., rows])
+
+    def _cut(self, rows: Selection, cut: Callable[[Array, Selection], Array]) -> "Batch":
+        columns = {name: cut(array, rows) for name, array in self._columns().items()}
+        passthrough = {name: array[rows] for name, array in self.passthrough.items()}
+        return replace(self, bags=self.bags.take(rows), passthrough=passthrough, **columns)  # type: ignore[arg-type]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -156,29 +160,41 @@ class Batch:
         if len(parts) == 1:
             return first
         columns = {name: np.concatenate([getattr(p, name) for p in parts], -1) for name in first._columns()}
-        notes = {name: np.concatenate([part.notes[name] for part in parts]) for name in first.notes}
+        passthrough = {name: np.concatenate([part.passthrough[name] for part in parts]) for name in first.passthrough}
         bags = Bags.concatenate([part.bags for part in parts])
         coverage = first.coverage
         if any(part.coverage != coverage for part in parts if len(part)):
             coverage = float(np.average([part.coverage for part in parts], weights=list(map(len, parts))))
-        return replace(first, bags=bags, notes=notes, coverage=coverage, **columns)  # type: ignore[arg-type]
+        return replace(first, bags=bags, passthrough=passthrough, coverage=coverage, **columns)  # type: ignore[arg-type]
 
 
-def at_least(rows: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+class Sliceable(Protocol):
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Selection) -> Self: ...
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self: ...
+
+
+Whole = TypeVar("Whole", bound=Sliceable)
+
+
+def at_least(rows: int, batches: Iterable[Whole]) -> Iterator[Whole]:
     """Join small batches, such as those of many small files."""
-    waiting: list[Batch] = []
+    waiting: list[Whole] = []
     held = 0
     for batch in batches:
         waiting.append(batch)
         held += len(batch)
         if held >= rows:
-            yield Batch.concatenate(waiting)
+            yield waiting[0].concatenate(waiting)
             waiting, held = [], 0
     if held:
-        yield Batch.concatenate(waiting)
+        yield waiting[0].concatenate(waiting)
 
 
-def in_pieces(function: Callable[[Batch], Result], batch: Batch, threads: int | None) -> Iterator[Result]:
+def in_pieces(function: Callable[[Whole], Result], batch: Whole, threads: int | None) -> Iterator[Result]:
     """A few rows at a time, so that what is made of them stays in cache from stage to stage."""
     if len(batch) <= PIECE_ROWS:
         return iter([function(batch)])

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickleaf import parallel
-from clickleaf.arrays import F64, I32, I64, Array
-from clickleaf.config import Config
-from clickleaf.data import paths
-from clickleaf.data.arrow import as_text, fixed_width
-from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Cells, PendingChunk, fold
+from clickleaf.config.training import Config
 from clickleaf.data.hashing import key_of, mix
-from clickleaf.data.labels import read_amounts
 from clickleaf.data.log import Log
+from clickleaf.data.parsing.arrow import as_text, fixed_width
+from clickleaf.data.parsing.categories import read_keys
+from clickleaf.data.parsing.chunk import Cells, PendingChunk, fold
+from clickleaf.data.parsing.labels import read_amounts
+from clickleaf.data.readers import paths
 from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.delimited import parse_block
-from clickleaf.data.readers.layout import Layout, split_line
-from clickleaf.errors import InputError
-from clickleaf.jit import kernel
+from clickleaf.data.readers.dialect import Dialect, split_line
+from clickleaf.data.readers.formats import format_of
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F64, I32, I64, Array
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.jit import kernel
 
 _END_WORDS = "source|src|from|follower|citing", "target|dst|dest|destination|to|followee|followed|cited"
 _ENDS = [re.compile(rf"({words})[ _]?(node)?[ _]?(id)?") for words in _END_WORDS]
@@ -82,7 +83,7 @@ def _ids(cells: Cells, whole: bool) -> Array:
 def _chunks(edges: Any) -> Iterator[PendingChunk]:
     if isinstance(edges, str | os.PathLike):
         for file in paths.expand([edges]):
-            if paths.format_of(file, None) == "csv":
+            if format_of(file, None) == "csv":
                 yield from _text_chunks(file)
             else:
                 yield from Log(file, Config()).read(file, (), everything=True)
@@ -99,13 +100,15 @@ def _text_chunks(file: str) -> Iterator[PendingChunk]:
     if first is None or not first.data.strip():
         return
     first.check_encoding()
-    layout, first = _find_layout(first)
+    dialect, first = _find_dialect(first)
     for block in chain([first], blocks):
-        spaced = Block(block.source, block.first_line, _single_spaced(block.data)) if layout.separator == " " else block
-        yield lambda block=spaced: parse_block(block, layout)  # type: ignore[misc]
+        spaced = (
+            Block(block.source, block.first_line, _single_spaced(block.data)) if dialect.separator == " " else block
+        )
+        yield lambda block=spaced: parse_block(block, dialect)  # type: ignore[misc]
 
 
-def _find_layout(block: Block) -> tuple[Layout, Block]:
+def _find_dialect(block: Block) -> tuple[Dialect, Block]:
     """With the block from below its header, if it has one."""
     lines = [line.decode(errors="ignore") for line in block.data[: 1 << 16].splitlines() if line.strip()][:20]
     separator = next((mark for mark in "\t;,|" if mark in lines[-1]), " ")
@@ -121,7 +124,7 @@ def _find_layout(block: Block) -> tuple[Layout, Block]:
         by_place = ["source", "target", "weight"][:count] if count <= 3 else list(map(str, range(count)))
         names = by_place + [""] * (len(names) - count)
     decimal_comma = separator == ";" and re.search(r"\d,\d", "".join(lines))
-    return Layout(separator, names, decimal="," if decimal_comma else None), block
+    return Dialect(separator, names, decimal="," if decimal_comma else None), block
 
 
 def _is_header(rows: list[list[str]]) -> bool:

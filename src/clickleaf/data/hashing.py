@@ -5,9 +5,9 @@ Model files depend on these functions: a change to any of them is a new format v
 
 import numpy as np
 
-from clickleaf.arrays import I64, U8, U64, Array, Spans, signed
-from clickleaf.intrinsics import load_word
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import I64, U8, U64, Array, Spans, signed
+from clickleaf.runtime.intrinsics import load_word
+from clickleaf.runtime.jit import kernel
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "#na", "nan", "-nan", "null", "none", "<na>", "nat", "\\n", "?", "-")
 
@@ -197,7 +197,7 @@ def hash_text(seed: np.uint64, texts: Spans, out: U64) -> bool:
 
 @kernel()
 def hash_integer(seed: np.uint64, value: int, digits: U8) -> np.uint64:
-    """The key that the same integer has as text. `digits` is 32 bytes of room."""
+    """The key that the same integer has as text. `digits` is 32 bytes of scratch."""
     if 0 <= value < len(_SPELLED):
         spelled = _SPELLED[np.uint64(value)]
         return combine(seed + (spelled >> np.uint64(32)), spelled & np.uint64(0xFFFFFFFF))

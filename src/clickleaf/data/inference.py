@@ -9,34 +9,27 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from clickleaf.arrays import F64
-from clickleaf.config import Config
-from clickleaf.data import labels, paths
-from clickleaf.data.arrow import is_list, is_text, text_buffers
-from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Cells, Chunk, fold, no_column
+from clickleaf.config.training import Config
 from clickleaf.data.hashing import any_case, key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
-from clickleaf.data.numbers import is_duration, try_numbers
-from clickleaf.data.readers.layout import CRITEO_CATEGORIES
+from clickleaf.data.parsing import labels
+from clickleaf.data.parsing.arrow import is_list, is_text, text_buffers
+from clickleaf.data.parsing.categories import read_keys
+from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
+from clickleaf.data.parsing.numbers import is_duration, try_numbers
+from clickleaf.data.parsing.times import find_format
+from clickleaf.data.readers.dialect import CRITEO_CATEGORIES
+from clickleaf.data.readers.formats import format_of, is_sparse
 from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
-from clickleaf.data.times import find_format
-from clickleaf.errors import InputError, listed, suggest
+from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
 _MOST_CHUNKS_SEARCHED = 100
 _FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
-OWN_COLUMNS: tuple[str, ...] = (
-    "true_p",
-    "click_delay",
-    "request_id",
-    "logged_p",
-    "propensity",
-    "model_version",
-    COVERAGE,
-)
-OWN_COLUMNS += ("shadow_p", "history_readings", "was_shown", "shown_at", "heartbeat")
-OWN_COLUMNS += ("joined.partition", "joined.at", "joined.row", "joined.slot")
+OWN_COLUMNS = {"true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version", COVERAGE, "shadow_p"}
+OWN_COLUMNS |= {"history_readings", "was_shown", "shown_at", "heartbeat"}
+OWN_COLUMNS |= {f"joined.{stamp}" for stamp in ("partition", "at", "row", "slot")}
 _ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
@@ -117,8 +110,8 @@ def infer_schema(log: Log) -> Schema:
 
 def _with_format_defaults(log: Log) -> Config:
     config = log.config
-    form = paths.format_of(log.files[0], config.format) if log.files else config.format
-    if form in ("vw", "libsvm", "libffm"):
+    form = format_of(log.files[0], config.format) if log.files else config.format
+    if is_sparse(form):
         return replace(config, format=form, label="label", weight="weight" if form == "vw" else None)
     if form == "criteo":
         stated = {*config.categorical, *config.numeric}

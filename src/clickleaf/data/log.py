@@ -8,18 +8,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf import parallel
-from clickleaf.config import Config
-from clickleaf.data import paths
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import FEW_COLUMNS, Chunk, PendingChunk, require_columns
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.parsing.chunk import FEW_COLUMNS, Chunk, PendingChunk, require_columns
+from clickleaf.data.parsing.numbers import read_numbers
+from clickleaf.data.parsing.times import Moment, read_moment
+from clickleaf.data.readers import paths
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data, Source
-from clickleaf.data.times import Moment, read_moment
-from clickleaf.errors import InputError
-from clickleaf.files import absolute
-from clickleaf.parallel import Result
+from clickleaf.runtime import parallel
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.files import absolute
+from clickleaf.runtime.parallel import Result
 
 COVERAGE = "click_coverage"
 """The column in which `join` says what share of clicks its window caught."""
@@ -54,7 +54,7 @@ class Log(Source):
     def identities(self) -> list[LearnedFile]:
         files = list(filter(paths.is_replayable, self.files))
         if len(self._fingerprints) < len(files):
-            self._fingerprints += self.site.in_order(paths.fingerprint, ((absolute(file), file) for file in files))
+            self._fingerprints += self.executor.in_order(paths.fingerprint, ((absolute(file), file) for file in files))
         found = zip(map(paths.name_of, files), self._fingerprints, strict=True)
         return [LearnedFile(name, fingerprint, self.since, self.until) for name, fingerprint in found]
 
@@ -95,7 +95,7 @@ class Log(Source):
 
     def check_columns(self, schema: Schema, labelled: bool, also: Collection[str] = ()) -> None:
         """What `map` does by itself, unless the log is in pieces: one piece may lack what another has."""
-        if not self.site.remote:
+        if not self.executor.remote:
             return
         wanted = [schema.spellings(name) for name in (*schema.needed(labelled), *also)]
         names = list(chain(*wanted))
@@ -115,18 +115,18 @@ class Log(Source):
         rows = np.flatnonzero((batch.time >= since) & (batch.time < until))
         return batch.take(rows), rows
 
-    def batches(self, schema: Schema, notes: dict[str, Callable[[Chunk], Any]] | None = None) -> Iterator[Batch]:
-        """Labelled rows in the log's order, numbered. `notes` reads columns that are to travel with them."""
+    def batches(self, schema: Schema, passthrough: dict[str, Callable[[Chunk], Any]] | None = None) -> Iterator[Batch]:
+        """Labelled rows in the log's order, numbered. `passthrough` reads columns that are to travel with them."""
 
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
-            noted = {name: read(chunk)[rows] for name, read in (notes or {}).items()}
+            passed = {name: read(chunk)[rows] for name, read in (passthrough or {}).items()}
             if (sampled := schema.negative_weight) > 1:
                 batch.trials = batch.clicks + (batch.trials - batch.clicks) / sampled
             kept = self.config.presampled_negatives / sampled
-            return replace(batch, notes=noted, kept_negatives=kept, coverage=_coverage(chunk))
+            return replace(batch, passthrough=passed, kept_negatives=kept, coverage=_coverage(chunk))
 
         serial = 0
-        for batch in self.map(schema, annotate, labelled=True, also=list(notes or ())):
+        for batch in self.map(schema, annotate, labelled=True, also=list(passthrough or ())):
             batch.serial = np.arange(serial, serial + len(batch))
             serial += len(batch)
             yield batch

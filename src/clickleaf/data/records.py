@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, I64, U8, U64, signed
 from clickleaf.data.batch import Batch
-from clickleaf.data.categories import is_composed
 from clickleaf.data.hashing import hash_cell, hash_integer
+from clickleaf.data.parsing.categories import is_composed
+from clickleaf.data.parsing.times import read_one_time
 from clickleaf.data.schema import Schema
-from clickleaf.data.times import read_one_time
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F64, I64, U8, U64, signed
+from clickleaf.runtime.jit import kernel
 
 NUMBER, KEY = range(2)
-_TEXT_BITS = 31  # past the room for digits, one byte gathers every bit that any text had
+_TEXT_BITS = 31  # past the scratch for digits, one byte gathers every bit that any text had
 _encode = msgspec.msgpack.Encoder().encode
 _NIL, _FALSE, _TRUE, _FLOAT, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC0, 0xC2, 0xC3, 0xCB, 0xCC, 0xD0, 0xD9, 0xDC
 
@@ -60,9 +60,9 @@ def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]
     values = list(map(itemgetter(*names, names[0]), records))  # a second name makes even one value a tuple
     packed = np.frombuffer(_encode(values) + bytes(8), np.uint8)
     places = np.array([*(schema.record_places[name] for name in names), (-1, -1)])
-    room = np.zeros(32, np.uint8)
-    plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, room)
-    return plain and (room[_TEXT_BITS] < 128 or is_composed(packed.tobytes()))
+    scratch = np.zeros(32, np.uint8)
+    plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
+    return plain and (scratch[_TEXT_BITS] < 128 or is_composed(packed.tobytes()))
 
 
 @kernel()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clickleaf.config import Config
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
 

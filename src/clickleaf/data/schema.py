@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from clickleaf.arrays import F64, U64, Array, require, within
-from clickleaf.config import Config
-from clickleaf.data import labels
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Bags, Batch
-from clickleaf.data.categories import read_bag, read_keys, require_exact_ids
-from clickleaf.data.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.hashing import any_case, hash_integers, seed_of
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.parsing import labels
+from clickleaf.data.parsing.categories import read_bag, read_keys, require_exact_ids
+from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
+from clickleaf.data.parsing.numbers import read_numbers
+from clickleaf.data.parsing.times import read_times, to_local
 from clickleaf.data.readers.plain_cells import PlainCells
-from clickleaf.data.times import read_times, to_local
-from clickleaf.errors import InputError, suggest
+from clickleaf.runtime.arrays import F64, U64, Array, require, within
+from clickleaf.runtime.errors import InputError, suggest
 
 # An integer may be a count or an id, and nothing in a log says which: it is a number and a category at once.
 Kind = Literal["number", "integer", "category", "set", "text", "sparse"]
@@ -173,7 +173,7 @@ class Schema(msgspec.Struct, dict=True):
         raise no_column(chunk.source, name, chunk.columns)
 
     def baseline_reader(self, name: str | None = None) -> dict[str, Callable[[Chunk], Array]]:
-        """Notes for `Log.batches` that carry another model's predictions: the config's, unless one is named."""
+        """Passthrough for `Log.batches`: another model's predictions: the config's, unless one is named."""
         column = name or self.config.baseline
 
         def read(chunk: Chunk) -> F64:

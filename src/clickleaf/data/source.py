@@ -9,16 +9,18 @@ from functools import partial
 from itertools import chain
 from typing import Any, Self
 
-from clickleaf import parallel
-from clickleaf.cluster.site import Cluster, Handle, Site, connect
-from clickleaf.config import Config
-from clickleaf.data import paths
-from clickleaf.data.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.blocks import Span
-from clickleaf.data.readers.frames import is_dask_frame
-from clickleaf.errors import InputError, without_secrets
-from clickleaf.files import absolute
-from clickleaf.parallel import Result
+from clickleaf.cluster.connecting import connect
+from clickleaf.cluster.executor import Cluster, Executor, Handle
+from clickleaf.config.training import Config, Format
+from clickleaf.data.parsing.chunk import Chunk, PendingChunk
+from clickleaf.data.readers import paths
+from clickleaf.data.readers.blocks import Reading, Span
+from clickleaf.data.readers.formats import format_of, reader_of
+from clickleaf.data.readers.frames import cut_frame, is_dask_frame, read_frame
+from clickleaf.runtime import parallel
+from clickleaf.runtime.errors import InputError, without_secrets
+from clickleaf.runtime.files import absolute
+from clickleaf.runtime.parallel import Result
 
 Data = Any
 """Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""
@@ -34,7 +36,7 @@ class Source:
         self.files = paths.expand(patterns) if on_disk else []
         self.frame = None if on_disk else data
         self.config = config
-        self.site = Site()
+        self.executor = Executor()
         self._begun: dict[str, Iterator[PendingChunk]] = {}
         self._pieces: list[tuple[Self, Handle]] = []
         self.is_piece = False
@@ -59,35 +61,36 @@ class Source:
         if cluster is None and is_dask_frame(self.frame) and "distributed" in sys.modules:
             with suppress(ValueError):  # there is no client, so Dask runs here
                 cluster = sys.modules["distributed"].default_client()
-        with connect(cluster, self.config.threads) as site:
-            yield self.over(site)
+        with connect(cluster, self.config.threads) as executor:
+            yield self.over(executor)
 
-    def over(self, site: Site) -> Self:
-        if not site.remote:
+    def over(self, executor: Executor) -> Self:
+        if not executor.remote:
             return self
         if self.has_pipe:
             raise InputError("A cluster's workers cannot read a pipe. Name files that they can all reach.")
-        from clickleaf.data.cutting import cut_file, cut_frame
-
         piece, files = partial(self.but, is_piece=True, frame=None), list(map(absolute, self.files))
-        cuts = site.in_order(cut_file, ((file, self.config.format) for file in files))
+        cuts = executor.in_order(_cut_file, ((file, format_of(file, self.config.format)) for file in files))
         pieces = [(piece(files=[f], _span=span), None) for f, spans in zip(files, cuts, strict=True) for span in spans]
-        pieces += [(piece(_first_row=row), frame) for frame, row in ([] if files else cut_frame(self.frame, site))]
-        return self.but(site=site, _pieces=pieces)
+        pieces += [(piece(_first_row=row), frame) for frame, row in ([] if files else cut_frame(self.frame, executor))]
+        return self.but(executor=executor, _pieces=pieces)
 
     def keep(self, work: Callable[[Self], Any]) -> list[Handle]:
         """`work` of each piece, left where it was done."""
-        if not self.site.remote:
+        if not self.executor.remote:
             return [work(self)]
-        return [self.site.submit(_on_piece, work, *piece, lane=lane) for lane, piece in enumerate(self._pieces)]
+        return [
+            self.executor.submit(_on_piece, work, *piece, affinity=affinity)
+            for affinity, piece in enumerate(self._pieces)
+        ]
 
     def stream(self, work: Callable[..., Iterable[Result]], *shared: Any) -> Iterator[Result]:
         """All that `work(piece, *shared)` yields, in the log's order."""
-        if not self.site.remote:
+        if not self.executor.remote:
             return iter(work(self, *shared))
-        handles = list(map(self.site.share, shared))
+        handles = list(map(self.executor.share, shared))
         calls = ((partial(_listed, work), *piece, *handles) for piece in self._pieces)
-        return chain.from_iterable(self.site.in_order(_on_piece, calls))
+        return chain.from_iterable(self.executor.in_order(_on_piece, calls))
 
     @property
     def name(self) -> str:
@@ -98,30 +101,12 @@ class Source:
         return not all(map(paths.is_replayable, self.files))
 
     def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
-        """Readers load on demand: each costs start-up time."""
         if file in self._begun:
             return self._begun.pop(file)
-        wanted = None if everything else names
-        form = paths.format_of(file, self.config.format) if file else None
-        if form is None:
-            from clickleaf.data.readers.frames import read_frame
-
-            return read_frame(self.frame, wanted, self._first_row)
-        if form == "parquet":
-            from clickleaf.data.readers.parquet import read_parquet
-
-            return read_parquet(file, wanted, self._span)
-        if form == "jsonl":
-            from clickleaf.data.readers.json_lines import read_json_lines
-
-            return read_json_lines(file, self._span)
-        if form in ("csv", "criteo"):
-            from clickleaf.data.readers.delimited import read_delimited
-
-            return read_delimited(file, names, form == "criteo", self.config.decimal, self._span)
-        from clickleaf.data.readers.sparse_text import read_sparse_text
-
-        return read_sparse_text(file, form, self._span)
+        if not file:
+            return read_frame(self.frame, None if everything else names, self._first_row)
+        form = format_of(file, self.config.format)
+        return reader_of(form).read(file, Reading(form, names, everything, self.config.decimal, self._span))
 
     def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
         """Every row and column, unconverted. `names` are columns that the header is known to have."""
@@ -133,7 +118,7 @@ class Source:
         files = self.files or [""]
         step = -(-len(files) // _SAMPLED_FILES)
         chosen = {*files[::step], files[-1]}
-        if parquet := [file for file in self.files if paths.format_of(file, self.config.format) == "parquet"]:
+        if parquet := [file for file in self.files if format_of(file, self.config.format) == "parquet"]:
             from clickleaf.data.readers.parquet import parquet_columns
 
             chosen |= set({parquet_columns(file): file for file in parquet}.values())
@@ -146,6 +131,10 @@ class Source:
                     if file and not paths.is_replayable(file):
                         self._begun[file] = chain([first], pending)
         return chunks
+
+
+def _cut_file(file: str, form: Format) -> list[Span | None]:
+    return reader_of(form).cut(file, form)
 
 
 def _with_every_column(parse: PendingChunk) -> Chunk:

@@ -6,11 +6,11 @@ from datetime import date, timedelta
 import msgspec
 import numpy as np
 
-from clickleaf import progress
 from clickleaf.data.hashing import key_of
 from clickleaf.data.log import Log
+from clickleaf.data.parsing.times import to_local
 from clickleaf.data.schema import Schema
-from clickleaf.data.times import to_local
+from clickleaf.runtime import progress
 
 
 class Day(msgspec.Struct):

@@ -11,19 +11,20 @@ import msgspec
 import pyarrow as pa
 import pyarrow.csv
 
-from clickleaf.data.arrow import as_text, from_numpy, is_list, is_text, text_buffers
-from clickleaf.data.batch import Rows
-from clickleaf.data.chunk import Chunk
-from clickleaf.data.paths import compression_of, format_of, name_of
+from clickleaf.data.batch import Selection
+from clickleaf.data.parsing.arrow import as_text, from_numpy, is_list, is_text, text_buffers
+from clickleaf.data.parsing.chunk import Chunk
+from clickleaf.data.readers.formats import format_of
+from clickleaf.data.readers.paths import compression_of, name_of
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError
-from clickleaf.files import PathLike, replacing
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.files import PathLike, replacing
 
 # What a spreadsheet would run. A plain number or an id that starts with a sign is left alone.
 _FORMULA = r"^([=@\t\r]|[+-][\w.,-]*[^\w.,-])"
 
 
-def passed_through(schema: Schema, chunk: Chunk, rows: Rows, names: list[str]) -> dict[str, pa.Array]:
+def passed_through(schema: Schema, chunk: Chunk, rows: Selection, names: list[str]) -> dict[str, pa.Array]:
     arrays = {name: schema.cells(chunk, name).array for name in names}
     return arrays if isinstance(rows, slice) else {name: a.take(from_numpy(rows)) for name, a in arrays.items()}
 

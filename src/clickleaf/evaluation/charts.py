@@ -1,12 +1,12 @@
-"""A finding's plots as SVG, and findings as one page that needs no script and no network."""
+"""Plots as SVG, and sections of HTML as one page that needs no script and no network."""
 
 import html
 from collections.abc import Iterable
 from typing import Any
 
-from clickleaf.errors import needs_extra
-from clickleaf.evaluation.findings import Finding, Plot
-from clickleaf.files import PathLike, replacing
+from clickleaf.evaluation.plot import Plot
+from clickleaf.runtime.errors import needs_extra
+from clickleaf.runtime.files import PathLike, replacing
 
 with needs_extra("charts"):
     import altair as alt
@@ -64,13 +64,13 @@ def svg(rows: list[dict[str, Any]], plot: Plot) -> str:
     return str(vl_convert.vegalite_to_svg(chart.to_dict()))
 
 
-def write_page(path: PathLike, title: str, introduction: str, findings: Iterable[Finding], config: str = "") -> None:
+def write_page(path: PathLike, title: str, introduction: str, sections: Iterable[str], config: str = "") -> None:
     closing = f"<h2>The config that follows from all this</h2><pre>{html.escape(config)}</pre>" if config else ""
     page = (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{html.escape(title)}</title>'
         f"<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<style>{_STYLE}</style><h1>{html.escape(title)}</h1><p>{html.escape(introduction)}</p>"
-        f"{''.join(finding._repr_html_() for finding in findings)}{closing}</html>"
+        f"{''.join(sections)}{closing}</html>"
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")

@@ -5,27 +5,28 @@ from itertools import pairwise
 import numpy as np
 
 from clickleaf import metrics
-from clickleaf.arrays import F64, Array
 from clickleaf.data.batch import Batch
-from clickleaf.data.labels import label_keys
-from clickleaf.data.times import spell
-from clickleaf.evaluation.findings import Finding, Plot
+from clickleaf.data.parsing.labels import label_keys
+from clickleaf.data.parsing.times import spell
+from clickleaf.evaluation.findings import Finding
+from clickleaf.evaluation.plot import Plot
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.arrays import F64, Array
 
 _BINS, _PERIODS, _WORST = 10, 24, 15
 
 
-def segment_notes(model: ClickModel, batch: Batch) -> dict[str, Array]:
+def segment_columns(model: ClickModel, batch: Batch) -> dict[str, Array]:
     """For each category with major values, which of them a row has, counting from 1."""
-    notes = {"(time)": batch.time}
+    columns = {"(time)": batch.time}
     for column, seed, keys in zip(model.schema.key_columns, model.schema.key_seeds, batch.keys, strict=True):
         if column.levels:
             levels = label_keys(list(column.levels), seed)[:, None] == keys
-            notes[f"(level) {column.name}"] = ((levels.argmax(axis=0) + 1) * levels.any(axis=0)).astype(np.uint8)
-    return notes
+            columns[f"(level) {column.name}"] = ((levels.argmax(axis=0) + 1) * levels.any(axis=0)).astype(np.uint8)
+    return columns
 
 
-def diagnose(model: ClickModel, p: F64, clicks: F64, trials: F64, notes: dict[str, Array]) -> list[Finding]:
+def diagnose(model: ClickModel, p: F64, clicks: F64, trials: F64, columns: dict[str, Array]) -> list[Finding]:
     by_size = [rows for rows in np.array_split(np.argsort(-p, kind="stable"), _BINS) if trials[rows].sum()]
     reached, caught = (
         np.cumsum([counts[rows].sum() for rows in by_size]) / max(counts.sum(), 1e-300) for counts in (trials, clicks)
@@ -46,16 +47,16 @@ def diagnose(model: ClickModel, p: F64, clicks: F64, trials: F64, notes: dict[st
     )
     return [
         reliability,
-        _segments(model, p * trials, clicks, notes),
-        _over_time(model, p, clicks, trials, notes["(time)"]),
+        _segments(model, p * trials, clicks, columns),
+        _over_time(model, p, clicks, trials, columns["(time)"]),
     ]
 
 
-def _segments(model: ClickModel, expected: F64, clicks: F64, notes: dict[str, Array]) -> Finding:
+def _segments(model: ClickModel, expected: F64, clicks: F64, columns: dict[str, Array]) -> Finding:
     rows = []
     for column in (column for column in model.schema.key_columns if column.levels):
         sums = (
-            np.bincount(notes[f"(level) {column.name}"], w, len(column.levels) + 1)[1:].tolist()
+            np.bincount(columns[f"(level) {column.name}"], w, len(column.levels) + 1)[1:].tolist()
             for w in (expected, clicks)
         )
         rows += [

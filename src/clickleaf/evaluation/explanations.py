@@ -7,15 +7,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, Array
+from clickleaf.config.tools import Explaining
 from clickleaf.data.batch import Bags, Batch, offsets_of
-from clickleaf.data.chunk import Chunk
+from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.source import Data
-from clickleaf.display import cell, html_table
-from clickleaf.errors import InputError
 from clickleaf.features.variables import Variable
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.arrays import F64, Array
+from clickleaf.runtime.display import cell, html_table
+from clickleaf.runtime.errors import InputError
 from clickleaf.trees.tree import CATEGORICAL
 
 _ORDERS, _RULES = 64, 3
@@ -51,7 +52,7 @@ class Explanation(msgspec.Struct, frozen=True):
         return html_table(("column", "value", "logit"), [*rows, ("(sum)", f"p = {self.p:.4f}", self.logit)])
 
 
-def explain(model: Any, data: Data, rows: int = 10, **reading: Any) -> list[Explanation]:
+def explain(model: Any, data: Data, rows: int = Explaining.rows, **reading: Any) -> list[Explanation]:
     """Explain the first `rows` rows."""
     if not isinstance(model, ClickModel) or model.probe is None:
         raise InputError("Only a click model's predictions can be explained.")
@@ -75,7 +76,7 @@ def _explain(model: ClickModel, row: Batch, chunk: Chunk, place: int) -> Explana
         Contribution(c.name, values.get(c.name), float(share)) for c, share in zip(schema.columns, shares, strict=True)
     ]
     read = model.read(row)
-    if model.slots and model.config.position:
+    if model.position_bias and model.config.position:
         parts.append(
             Contribution(
                 model.config.position, None if np.isnan(row.slot[0]) else float(row.slot[0]), float(read.offset[0])
@@ -115,10 +116,10 @@ def _shapley_values(model: ClickModel, row: Batch) -> tuple[float, F64]:
 
 def _rules(model: ClickModel, row: Batch, values: dict[str, Any]) -> Iterator[Rule]:
     index = int(model.freshness(row)[0] > 0.5)
-    head, frame = model.heads[index], model.frames(row)[index]
+    head, matrix = model.heads[index], model.matrices(row)[index]
     if not head.forest:
         return
-    x = frame if head.forest_numbers is None else row.numbers[head.forest_numbers]
+    x = matrix if head.forest_numbers is None else row.numbers[head.forest_numbers]
     assert x is not None
     trees, variables, first = head.forest.trees, model.variables(head), offsets_of(head.forest.trees.split_counts)
     origins = model.treatments.origins if model.treatments else np.empty(0)

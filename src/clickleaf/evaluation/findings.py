@@ -1,21 +1,12 @@
 """What a study finds: a table, how to draw it, and what to do about it."""
 
 import html
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from clickleaf.display import html_table
-
-
-class Plot(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`x`, `y` and `series` name the table's columns. Rows without an `x` or `y` are left out."""
-
-    x: str
-    y: str
-    scale: Literal["names", "linear", "log", "time"] = "names"
-    series: str | None = None
-    diagonal: bool = False
+from clickleaf.evaluation.plot import Plot
+from clickleaf.runtime.display import html_table
 
 
 class Finding(msgspec.Struct, omit_defaults=True):

@@ -5,17 +5,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf import parallel, progress
-from clickleaf.arrays import F64
+from clickleaf.config.tools import OffPolicy
 from clickleaf.data.batch import Batch
-from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Chunk
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.parsing.categories import read_keys
+from clickleaf.data.parsing.chunk import Chunk
+from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.source import Data
-from clickleaf.errors import InputError
 from clickleaf.metrics import Interval
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.pairing import paired
+from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.errors import InputError
 
 MAX_ITEMS = 2000
 
@@ -29,7 +30,7 @@ class PolicyValue(msgspec.Struct, frozen=True):
 
 
 def policy_value(
-    model: Any, data: Data, item: str = "item_id", propensity: str = "propensity", **reading: Any
+    model: Any, data: Data, item: str = OffPolicy.item, propensity: str = OffPolicy.propensity, **reading: Any
 ) -> PolicyValue:
     """Inverse propensity scoring of the policy that fills the slots with the log's items, likeliest first."""
     if not isinstance(model, ClickModel):
@@ -42,12 +43,12 @@ def policy_value(
         cells.require((values > 0) & (values <= 1), "is not a propensity, which is above 0 and at most 1.")
         return values
 
-    notes: dict[str, Any] = {
+    passthrough: dict[str, Any] = {
         item: lambda chunk: read_keys(schema.cells(chunk, item), np.uint64(0)),
         propensity: chances,
     }
-    log = Batch.concatenate(list(model.open(data, **reading).batches(schema, notes)))
-    _, first, logged = np.unique(log.notes[item], return_index=True, return_inverse=True)
+    log = Batch.concatenate(list(model.open(data, **reading).batches(schema, passthrough)))
+    _, first, logged = np.unique(log.passthrough[item], return_index=True, return_inverse=True)
     if len(first) > MAX_ITEMS:
         raise InputError(f"Column {item!r} has {len(first):,} items, and {MAX_ITEMS:,} is the limit.")
     items = log.take(first)
@@ -59,7 +60,9 @@ def policy_value(
         and (number < 0 or np.array_equal(as_first.numbers[number], log.numbers[number], equal_nan=True))
     ]
     slots = (
-        np.searchsorted(model.slots.positions, log.slot) * ~np.isnan(log.slot) if model.slots else np.zeros(len(log))
+        np.searchsorted(model.position_bias.positions, log.slot) * ~np.isnan(log.slot)
+        if model.position_bias
+        else np.zeros(len(log))
     )
     places = np.empty(len(log))
     for span in progress.counting(
@@ -71,7 +74,7 @@ def policy_value(
         order = np.argsort(-model.score(model.read(rows)).reshape(len(span), -1), axis=1, kind="stable")
         places[span] = (order == logged[span, None]).argmax(axis=1)
     clicks, trials = log.true_counts()
-    gains = (places == slots) * clicks / log.notes[propensity]
+    gains = (places == slots) * clicks / log.passthrough[propensity]
     value = float(gains.sum() / trials.sum())
     margin = 1.96 * float(np.sqrt(np.square(gains - value * trials).sum()) / trials.sum())
     # With few clicks among the matches the normal interval is too narrow, so it spans at least three more.

@@ -8,29 +8,30 @@ from functools import partial
 
 import numpy as np
 
-from clickleaf import metrics, parallel, progress
-from clickleaf.arrays import F64, U64, Array
-from clickleaf.config import Config
-from clickleaf.data import labels
+from clickleaf import metrics
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk
 from clickleaf.data.hashing import uniform
 from clickleaf.data.log import Log
-from clickleaf.data.ordering import in_learning_order
+from clickleaf.data.parsing import labels
+from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError
-from clickleaf.evaluation.diagnostics import segment_notes
+from clickleaf.data.storage.ordering import in_learning_order
+from clickleaf.evaluation.diagnostics import segment_columns
 from clickleaf.evaluation.tally import Tally
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.replay import replay
+from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F64, U64, Array
+from clickleaf.runtime.errors import InputError
 
 MAX_GROUPS = 10_000
 MOST_CHARTED_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Questions:
+class EvaluationRequest:
     model: ClickModel | ClassModel
     by: str | None
     baseline: str | None
@@ -49,7 +50,7 @@ class Scorecard:
     names: dict[int, str] = field(default_factory=dict)
     """Of the groups."""
     charted: list[dict[str, Array]] = field(default_factory=list)
-    """Columns of the rows that charts are drawn from: the luckiest, once there are too many."""
+    """Columns of the rows that charts are drawn from: the lowest draws, once there are too many."""
 
     def merge(self, other: "Scorecard") -> None:
         self.model.merge(other.model)
@@ -59,46 +60,46 @@ class Scorecard:
         self.charted += other.charted
         if len(self.names) > MAX_GROUPS:
             raise _too_many_groups()
-        if sum(len(part["luck"]) for part in self.charted) > 2 * MOST_CHARTED_ROWS:
+        if sum(len(part["draw"]) for part in self.charted) > 2 * MOST_CHARTED_ROWS:
             self.charted = [self.chart_rows()]
 
     def chart_rows(self) -> dict[str, Array]:
         columns = {name: np.concatenate([part[name] for part in self.charted]) for name in self.charted[0]}
-        kept = np.sort(np.argsort(columns["luck"])[:MOST_CHARTED_ROWS])
+        kept = np.sort(np.argsort(columns["draw"])[:MOST_CHARTED_ROWS])
         return {name: values[kept] for name, values in columns.items()}
 
 
-def frozen(log: Log, asked: Questions) -> Iterator[Scorecard]:
+def frozen(log: Log, request: EvaluationRequest) -> Iterator[Scorecard]:
     """A scorecard for each batch of a log, or of one piece of it."""
-    model, names = asked.model, dict[int, str]()
-    batches = progress.counting(_read(model.schema, asked.by, asked.baseline, names, log), "Scoring")
+    model, names = request.model, dict[int, str]()
+    batches = progress.counting(_read(model.schema, request.by, request.baseline, names, log), "Scoring")
     if isinstance(model, ClassModel):
-        return parallel.in_order(partial(_class_card, model, asked, names), batches, log.config.threads)
+        return parallel.in_order(partial(_class_card, model, request, names), batches, log.config.threads)
     other = None
-    if asked.against and asked.against_config:
-        their_log = log.read_as(asked.against_config)
-        other = _aligned(_scored(asked.against, their_log, their_log.batches(asked.against.schema)))
-    return (_card(asked, names, *scored, other) for scored in _scored(model, log, batches))
+    if request.against and request.against_config:
+        their_log = log.read_as(request.against_config)
+        other = _aligned(_scored(request.against, their_log, their_log.batches(request.against.schema)))
+    return (_card(request, names, *scored, other) for scored in _scored(model, log, batches))
 
 
-def replayed(log: Log, asked: Questions, delay: float) -> Scorecard:
+def replayed(log: Log, request: EvaluationRequest, delay: float) -> Scorecard:
     """A replay goes in time order, so a cluster shares only the reading and the sorting."""
-    model, card, names = asked.model, Scorecard(), dict[int, str]()
+    model, card, names = request.model, Scorecard(), dict[int, str]()
     assert isinstance(model, ClickModel)
     other = None
-    if asked.against and asked.against_config:
-        read = partial(Log.batches, schema=asked.against.schema)
-        other = _aligned(_replayed(asked.against, log.read_as(asked.against_config), read, delay))
-    for scored in _replayed(model, log, partial(_read, model.schema, asked.by, asked.baseline, names), delay):
-        card.merge(_card(asked, {}, *scored, other))
-    for found in log.stream(_group_names, model.schema, asked.by) if asked.by and log.site.remote else [names]:
+    if request.against and request.against_config:
+        read = partial(Log.batches, schema=request.against.schema)
+        other = _aligned(_replayed(request.against, log.read_as(request.against_config), read, delay))
+    for scored in _replayed(model, log, partial(_read, model.schema, request.by, request.baseline, names), delay):
+        card.merge(_card(request, {}, *scored, other))
+    for found in log.stream(_group_names, model.schema, request.by) if request.by and log.executor.remote else [names]:
         card.merge(Scorecard(names=found))
     return card
 
 
 def _read(schema: Schema, by: str | None, baseline: str | None, names: dict[int, str], log: Log) -> Iterator[Batch]:
-    notes = schema.baseline_reader(baseline) if baseline else {}
-    return log.batches(schema, notes | ({by: partial(_groups, schema, by, names)} if by else {}))
+    readers = schema.baseline_reader(baseline) if baseline else {}
+    return log.batches(schema, readers | ({by: partial(_groups, schema, by, names)} if by else {}))
 
 
 def _groups(schema: Schema, by: str, names: dict[int, str], chunk: Chunk) -> U64:
@@ -135,8 +136,8 @@ def _replayed(
     model = copy.deepcopy(model)
     if model.history:
         model.history.delay = delay
-    with in_learning_order(log, read, log.config.memory_bytes // 2) as spool:
-        yield from replay(model, progress.counting(spool, "Replaying", spool.rows), delay)
+    with in_learning_order(log, read, log.config.memory_bytes // 2) as partitions:
+        yield from replay(model, progress.counting(partitions, "Replaying", partitions.rows), delay)
 
 
 def _aligned(scored: Iterator[tuple[Batch, F64]]) -> Callable[[int], F64]:
@@ -153,27 +154,27 @@ def _aligned(scored: Iterator[tuple[Batch, F64]]) -> Callable[[int], F64]:
     return take
 
 
-def _group_of(asked: Questions, batch: Batch) -> U64:
-    return batch.notes[asked.by] if asked.by else np.zeros(len(batch), np.uint64)
+def _group_of(request: EvaluationRequest, batch: Batch) -> U64:
+    return batch.passthrough[request.by] if request.by else np.zeros(len(batch), np.uint64)
 
 
-def _class_card(model: ClassModel, asked: Questions, names: dict[int, str], batch: Batch) -> Scorecard:
+def _class_card(model: ClassModel, request: EvaluationRequest, names: dict[int, str], batch: Batch) -> Scorecard:
     card = Scorecard(names=names.copy())
-    card.model.add(_group_of(asked, batch), np.zeros(len(batch)), model.terms(batch, asked.top))
+    card.model.add(_group_of(request, batch), np.zeros(len(batch)), model.terms(batch, request.top))
     return card
 
 
 def _card(
-    asked: Questions, names: dict[int, str], batch: Batch, logits: F64, other: Callable[[int], F64] | None
+    request: EvaluationRequest, names: dict[int, str], batch: Batch, logits: F64, other: Callable[[int], F64] | None
 ) -> Scorecard:
     card, p, counts = Scorecard(names=names.copy()), metrics.sigmoid(logits), batch.true_counts()
-    card.model.add(_group_of(asked, batch), logits, metrics.terms(p, *counts))
-    theirs = metrics.sigmoid(other(len(batch))) if other else batch.notes.get(asked.baseline or "")
+    card.model.add(_group_of(request, batch), logits, metrics.terms(p, *counts))
+    theirs = metrics.sigmoid(other(len(batch))) if other else batch.passthrough.get(request.baseline or "")
     if theirs is not None:
         card.baseline.add(np.zeros(len(batch), np.uint64), metrics.logit(theirs), metrics.terms(theirs, *counts))
         card.difference = metrics.difference_sums(p, theirs, *counts)
-    if asked.charts and isinstance(asked.model, ClickModel):
-        luck = uniform(batch.serial ^ logits.view(np.int64), "charts", 0)
-        card.charted = [{"luck": luck, "p": p, "clicks": counts[0], "trials": counts[1]}]
-        card.charted[0] |= segment_notes(asked.model, batch)
+    if request.charts and isinstance(request.model, ClickModel):
+        draw = uniform(batch.serial ^ logits.view(np.int64), "charts", 0)
+        card.charted = [{"draw": draw, "p": p, "clicks": counts[0], "trials": counts[1]}]
+        card.charted[0] |= segment_columns(request.model, batch)
     return card

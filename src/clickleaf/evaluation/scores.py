@@ -5,20 +5,21 @@ from typing import Any
 
 import msgspec
 
-from clickleaf import metrics, progress
-from clickleaf.arrays import F64
-from clickleaf.cluster.site import Cluster
-from clickleaf.config import seconds
+from clickleaf import metrics
+from clickleaf.cluster.executor import Cluster
+from clickleaf.config.durations import seconds
 from clickleaf.data.log import Log
 from clickleaf.data.source import Data
-from clickleaf.display import cell, html_table
-from clickleaf.errors import InputError, listed
 from clickleaf.evaluation.diagnostics import diagnose
-from clickleaf.evaluation.scorecard import Questions, Scorecard, frozen, replayed
-from clickleaf.files import PathLike, check_output
+from clickleaf.evaluation.scorecard import EvaluationRequest, Scorecard, frozen, replayed
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model.class_model import TOP, ClassModel
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime import progress
+from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.display import cell, html_table
+from clickleaf.runtime.errors import InputError, listed
+from clickleaf.runtime.files import PathLike, check_output
 
 _WORTH_POOLING = 100_000
 
@@ -66,7 +67,7 @@ def evaluate(
     if against and replay and against.config.time != model.config.time:
         raise InputError("To be replayed side by side, two models need the same time column.")
     theirs = against.open(data, presampled_negatives=presampled_negatives, **reading).config if against else None
-    asked, card = Questions(model, by, baseline, against, theirs, bool(html), top), Scorecard()
+    request, card = EvaluationRequest(model, by, baseline, against, theirs, bool(html), top), Scorecard()
     with log.on(cluster) as pieces:
         if learned := model.learned_among(pieces.identities()):
             progress.note(
@@ -77,20 +78,20 @@ def evaluate(
             pieces.check_columns(against.schema, labelled=True)
         if replay:
             delay = seconds(label_delay) if label_delay else model.config.delay
-            card = pieces.site.delegate(replayed, pieces, asked, delay)
-        for part in () if replay else pieces.stream(_scorecards, asked):
+            card = pieces.executor.delegate(replayed, pieces, request, delay)
+        for part in () if replay else pieces.stream(_scorecards, request):
             card.merge(part)
     if not card.model.cells:
         raise log.no_rows()
-    result = _evaluation(asked, card, learned)
+    result = _evaluation(request, card, learned)
     if html and isinstance(model, ClickModel):
         _write_page(html, f"Scores on {log.name.rpartition('/')[2]}", model, result, card)
     return result
 
 
-def _scorecards(log: Log, asked: Questions) -> Iterator[Scorecard]:
+def _scorecards(log: Log, request: EvaluationRequest) -> Iterator[Scorecard]:
     whole = Scorecard()
-    for card in frozen(log, asked):
+    for card in frozen(log, request):
         whole.merge(card)
     for tally in (whole.model, whole.baseline) if log.is_piece else ():
         if tally.cells > _WORTH_POOLING:  # so that little travels, and the client has little to do
@@ -98,15 +99,15 @@ def _scorecards(log: Log, asked: Questions) -> Iterator[Scorecard]:
     yield whole
 
 
-def _evaluation(asked: Questions, card: Scorecard, learned: list[str]) -> Evaluation:
-    model = asked.model
+def _evaluation(request: EvaluationRequest, card: Scorecard, learned: list[str]) -> Evaluation:
+    model = request.model
 
     def scores(logits: F64, sums: F64) -> Scores:
         if isinstance(model, ClassModel):
-            return model.scores(sums, asked.top)
+            return model.scores(sums, request.top)
         return metrics.score_cells(logits, sums, model.background)
 
-    groups = {card.names[key]: scores(*cells) for key, *cells in card.model.by_group()} if asked.by else {}
+    groups = {card.names[key]: scores(*cells) for key, *cells in card.model.by_group()} if request.by else {}
     compared = None
     if card.baseline.cells:
         compared = Comparison(scores(*card.baseline.whole()[1:]), metrics.difference_from(card.difference))
@@ -130,4 +131,5 @@ def _write_page(path: PathLike, title: str, model: ClickModel, result: Evaluatio
         summary += f"{change.verdict}."
     if len(rows["p"]) < result.rows:
         summary += f" The charts are of a random {len(rows['p']):,} rows."
-    write_page(path, title, summary, diagnose(model, rows["p"], rows["clicks"], rows["trials"], rows))
+    findings = diagnose(model, rows["p"], rows["clicks"], rows["trials"], rows)
+    write_page(path, title, summary, (finding._repr_html_() for finding in findings))

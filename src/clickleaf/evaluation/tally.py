@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from clickleaf.arrays import F64, U64, Array
 from clickleaf.metrics import LOGIT_LIMIT
+from clickleaf.runtime.arrays import F64, U64, Array
 
 MOST_CELLS = 1_000_000
 

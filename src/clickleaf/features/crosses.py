@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from clickleaf import parallel
-from clickleaf.arrays import F32, U64
 from clickleaf.features.rates import Cross, cross_keys
 from clickleaf.features.table import RateTable, claim, fetch
-from clickleaf.jit import kernel
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F32, U64
+from clickleaf.runtime.jit import kernel
 
 _STRENGTH = 4.0  # stronger than for codes: most of a key's effect is in the first model already
 _LEAST_GAIN = 1.0  # in nats over the sample

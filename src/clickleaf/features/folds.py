@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clickleaf.arrays import U8, Array, Bools
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
-from clickleaf.parallel import spans
+from clickleaf.runtime.arrays import U8, Array, Bools
+from clickleaf.runtime.parallel import spans
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 1_000_000
-_MOST_TWINS, _TELLING_GROUPS, _NEARLY_ALL = 8, 10, 0.9
+_MOST_COPIES, _TELLING_GROUPS, _NEARLY_ALL = 8, 10, 0.9
 
 
-def has_twins(sample: Batch) -> bool:
+def has_duplicates(sample: Batch) -> bool:
     """Whether rows with the same features tell each other's label: they are copies, or the halves of a weighted count.
 
     Where most rows are one of many alike, keeping those together would leave a fold nothing to learn them from.
@@ -25,8 +25,8 @@ def has_twins(sample: Batch) -> bool:
     _, group, sizes = np.unique(digests, return_inverse=True, return_counts=True)
     clicked = sample.clicks > 0
     rare = np.bincount(group, clicked if clicked.mean() < 0.5 else ~clicked)
-    telling = (sizes > 1) & (sizes <= _MOST_TWINS) & (rare > 0)
-    if telling.sum() < _TELLING_GROUPS or (sizes[group] <= _MOST_TWINS).mean() < _NEARLY_ALL:
+    telling = (sizes > 1) & (sizes <= _MOST_COPIES) & (rare > 0)
+    if telling.sum() < _TELLING_GROUPS or (sizes[group] <= _MOST_COPIES).mean() < _NEARLY_ALL:
         return False
     heavy_halves = (sizes[telling] == 2) & (rare[telling] == 1) & (np.bincount(group, sample.trials)[telling] > 2)
     return bool(max((rare == sizes)[telling].mean(), heavy_halves.mean()) > _NEARLY_ALL)

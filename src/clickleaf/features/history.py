@@ -5,14 +5,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U64, require
-from clickleaf.config import seconds
+from clickleaf.config.durations import seconds
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
 from clickleaf.features.table import RateTable, claim, fetch, find, smoothed_lift
 from clickleaf.features.variables import Variable
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I64, U64, require
+from clickleaf.runtime.jit import kernel
 
 AGE = 0
 """The row of a reading that holds the counters' age. It is negative if they know the row's future."""
@@ -44,7 +44,7 @@ class History(msgspec.Struct):
     background: float
     table: RateTable
     waiting: Outcomes
-    """Rows that have been met, whose labels would not be known yet."""
+    """Rows that have been read, whose labels would not be known yet."""
     known_until: float | None = None
 
     def __post_init__(self) -> None:
@@ -99,7 +99,7 @@ class History(msgspec.Struct):
         out[:, AGE] = batch.time - now
         return _as_logs(out)
 
-    def meet(self, batch: Batch) -> F32:
+    def read_and_count(self, batch: Batch) -> F32:
         """Read each row of a batch in time order, having counted just the labels known by then."""
         queue = self.waiting.joined(self._outcomes(batch))
         out = np.empty((len(batch), 1 + self.width), np.float32)
@@ -121,16 +121,16 @@ class History(msgspec.Struct):
         cursor = np.zeros(1, np.int64)
         table = self.table
 
-        def step(row: int, room: int) -> tuple[int, int]:
+        def step(row: int, free: int) -> tuple[int, int]:
             arguments = self.half_lives, self.background, self.delay, finally_until
-            return _advance(table.words, table.slots, *arguments, queue, cursor, row, room, out)
+            return _advance(table.words, table.slots, *arguments, queue, cursor, row, free, out)
 
         table.fill(len(out) + 1, queue.keys.shape[1], step)
         return int(cursor[0])
 
 
-def with_readings(frame: F32, batch: Batch) -> F32:
-    return np.concatenate([frame, batch.history[AGE + 1 :]])
+def with_readings(matrix: F32, batch: Batch) -> F32:
+    return np.concatenate([matrix, batch.history[AGE + 1 :]])
 
 
 def _as_logs(readings: F32) -> F32:
@@ -147,8 +147,8 @@ def _count(words: U64, slots: F64, half_lives: F64, queue: Outcomes, row: int, t
         elapsed = 0.0 if new else time - slots[slot, last]
         slots[slot, last] = time if elapsed >= 0 else slots[slot, last]
         for pair in range(len(half_lives) + 1):
-            fade = np.exp2(-abs(elapsed) / half_lives[pair - 1]) if pair and elapsed else 1.0
-            old, fresh = (fade, 1.0) if elapsed >= 0 else (1.0, fade)
+            decay = np.exp2(-abs(elapsed) / half_lives[pair - 1]) if pair and elapsed else 1.0
+            old, fresh = (decay, 1.0) if elapsed >= 0 else (1.0, decay)
             slots[slot, 1 + 2 * pair] = old * slots[slot, 1 + 2 * pair] + fresh * queue.clicks[row]
             slots[slot, 2 + 2 * pair] = old * slots[slot, 2 + 2 * pair] + fresh * queue.trials[row]
     return added
@@ -161,11 +161,11 @@ def _read(words: U64, slots: F64, half_lives: F64, background: float, key: np.ui
     elapsed, lift = max(now - slots[slot, -1], 0.0), 1.0
     for pair in range(len(half_lives) + 1):
         trials = slots[slot, 2 + 2 * pair]
-        fade = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
-        lift *= smoothed_lift(fade * slots[slot, 1 + 2 * pair], fade * trials, lift / (lift + scale), _STRENGTH)
+        decay = np.exp2(-elapsed / half_lives[pair - 1]) if pair and trials else 1.0
+        lift *= smoothed_lift(decay * slots[slot, 1 + 2 * pair], decay * trials, lift / (lift + scale), _STRENGTH)
         out[at] = lift
         if pair:  # the all-time count only ever grows, which trees cannot extrapolate
-            out[at + 1] = 1 + fade * trials
+            out[at + 1] = 1 + decay * trials
         at += 2 if pair else 1
 
 
@@ -196,7 +196,7 @@ def _advance(
     queue: Outcomes,
     cursor: I64,
     start: int,
-    room: int,
+    free: int,
     out: F32,
 ) -> tuple[int, int]:
     """`out` has a row for each of the queue's last rows. `cursor[0]` is the first row not yet counted."""
@@ -204,7 +204,7 @@ def _advance(
     for row in range(start, len(out) + 1):
         now = queue.time[first_read + row] if row < len(out) else finally_until
         while cursor[0] < first_read + row and queue.time[cursor[0]] + max(delay, 1e-6) <= now:
-            if room - added < queue.keys.shape[1]:
+            if free - added < queue.keys.shape[1]:
                 return row, added
             added += _count(words, slots, half_lives, queue, cursor[0], queue.time[cursor[0]] + delay)
             cursor[0] += 1

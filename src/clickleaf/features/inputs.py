@@ -5,13 +5,13 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, I64, U16, U32, U64, require, within
-from clickleaf.binning import count_edges_below
 from clickleaf.data.batch import Bags, Batch, offsets_of
 from clickleaf.data.hashing import combine
 from clickleaf.data.schema import Schema
+from clickleaf.features.binning import count_edges_below
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I32, I64, U16, U32, U64, require, within
+from clickleaf.runtime.jit import kernel
 
 Sparse = tuple[I64, U16, U32, F32]
 """Offsets, fields, hashes and values."""

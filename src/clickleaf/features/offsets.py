@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, Array, require
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError
 from clickleaf.features.inputs import Inputs
 from clickleaf.metrics import logit, losses, observed, sigmoid
+from clickleaf.runtime.arrays import F64, Array, require
+from clickleaf.runtime.errors import InputError
 
 MAX_SLOTS = 1000
 _WEEK = 7 * 86_400
 _RIDGE, _SLOT_RIDGE = 2.0, 0.05
 
 
-class Slots(msgspec.Struct):
+class PositionBias(msgspec.Struct):
     """The top slot is the lowest position, and its term is 0."""
 
     positions: F64
@@ -30,7 +30,7 @@ class Slots(msgspec.Struct):
         return np.nan_to_num(np.interp(slot, self.positions, self.terms)) * ~np.isnan(slot)
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Batch) -> "Slots":
+    def fit(cls, schema: Schema, sample: Batch) -> "PositionBias":
         """Jointly with an effect for every other value, since better ads are also shown higher."""
         from scipy import optimize, sparse
 
@@ -57,8 +57,8 @@ class Slots(msgspec.Struct):
         return cls(positions, terms - terms[0])
 
 
-def with_slots(batch: Batch, slots: Slots | None) -> Batch:
-    return replace(batch, offset=slots(batch.slot)) if slots else batch
+def with_position_bias(batch: Batch, bias: PositionBias | None) -> Batch:
+    return replace(batch, offset=bias(batch.slot)) if bias else batch
 
 
 @dataclass(frozen=True)

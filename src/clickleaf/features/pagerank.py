@@ -8,14 +8,15 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from clickleaf import progress
-from clickleaf.arrays import F32, F64, I32, U64, Array, require
-from clickleaf.config import Graph
-from clickleaf.data.categories import hash_array
+from clickleaf.config.tools import PageRanking
+from clickleaf.config.training import Graph
 from clickleaf.data.edges import read_edges
+from clickleaf.data.parsing.categories import hash_array
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError
-from clickleaf.jit import kernel
+from clickleaf.runtime import progress
+from clickleaf.runtime.arrays import F32, F64, I32, U64, Array, require
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Ranks:
 
 def pagerank(
     edges: Any,
-    damping: float = 0.85,
+    damping: float = PageRanking.damping,
     restart: Iterable[Any] | Mapping[Any, float] | None = None,
     tolerance: float = 1e-10,
-    max_iterations: int = 1000,
+    max_iterations: int = PageRanking.max_iterations,
 ) -> Ranks:
     """Rank the nodes of a file, frame or array whose columns are source, target and optionally weight.
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U8, U16, U64, require
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import combine
 from clickleaf.data.schema import Schema
 from clickleaf.features.table import RateTable
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I64, U8, U16, U64, require
+from clickleaf.runtime.jit import kernel
 
 Cross = tuple[int, ...]
 """Rows of `Batch.keys`. A single column is a cross of one."""

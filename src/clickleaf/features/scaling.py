@@ -3,8 +3,8 @@
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, Array, require, within
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I32, Array, require, within
+from clickleaf.runtime.jit import kernel
 
 _SAMPLE_ROWS = 10_000
 _TILE = 64

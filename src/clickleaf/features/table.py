@@ -9,9 +9,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U8, U64, Array, allocate, require
-from clickleaf.intrinsics import prefetch
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I64, U8, U64, Array, allocate, require
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
 
 _AHEAD = 40  # keys whose slots are fetched while an earlier one is looked up
 _ADVICE = "Lower --memory."
@@ -97,15 +97,15 @@ class RateTable(msgspec.Struct, dict=True):
         return self.slots.view(np.uint64)
 
     def fill(self, rows: int, keys_per_row: int, step: Callable[[int, int], tuple[int, int]]) -> None:
-        """Call `step(row, room)` until it has done all rows. It returns the next row and the keys added.
+        """Call `step(row, free)` until it has done all rows. It returns the next row and the keys added.
 
-        It stops where it could add more than `room` keys, so growth does not depend on how rows are batched.
+        It stops where it could add more than `free` keys, so growth does not depend on how rows are batched.
         """
         row = 0
         while row < rows:
-            while (room := len(self.slots) * 5 // 8 - self.used) < keys_per_row:
+            while (free := len(self.slots) * 5 // 8 - self.used) < keys_per_row:
                 self._make_room(keys_per_row)
-            row, added = step(row, room)
+            row, added = step(row, free)
             self.used += added
 
     def _make_room(self, keys: int) -> None:
@@ -114,10 +114,10 @@ class RateTable(msgspec.Struct, dict=True):
         taken = np.flatnonzero(self.words[:, 0])
         if capacity <= len(self.slots):  # full: the rarer half gives way, whatever its labels
             trials = self.slots[:, self.first + 1 : self.first + 2 * self.pairs : 2].sum(axis=1)[taken]
-            luck = (self.words[taken, 0] & np.uint64(0xFFFF)) / 2**17
+            tie_break = (self.words[taken, 0] & np.uint64(0xFFFF)) / 2**17
             capacity, taken = (
                 len(self.slots),
-                taken[np.argpartition(trials + luck, len(taken) // 2)[len(taken) // 2 :]],
+                taken[np.argpartition(trials + tie_break, len(taken) // 2)[len(taken) // 2 :]],
             )
             self.evicted += self.used - len(taken)
         old = self.words
@@ -129,8 +129,8 @@ class RateTable(msgspec.Struct, dict=True):
     def add(self, keys: U64, pair: U8, clicks: F64, trials: F64) -> None:
         """Count each row's clicks and trials under its key, in the pair that `pair` names."""
 
-        def step(row: int, room: int) -> tuple[int, int]:
-            return _add(self.words, self.slots, self.first, keys, pair, clicks, trials, row, room)
+        def step(row: int, free: int) -> tuple[int, int]:
+            return _add(self.words, self.slots, self.first, keys, pair, clicks, trials, row, free)
 
         self.fill(len(keys), 1, step)
 
@@ -139,8 +139,8 @@ class RateTable(msgspec.Struct, dict=True):
         taken = np.random.default_rng(0).permutation(np.flatnonzero(other.words[:, 0]))
         theirs = np.require(other.slots, requirements=["A", "W"])
 
-        def step(row: int, room: int) -> tuple[int, int]:
-            return _merge(self.words, self.slots, self.first, theirs.view(np.uint64), theirs, taken, row, room)
+        def step(row: int, free: int) -> tuple[int, int]:
+            return _merge(self.words, self.slots, self.first, theirs.view(np.uint64), theirs, taken, row, free)
 
         self.fill(len(taken), 1, step)
         self.evicted += other.evicted
@@ -167,11 +167,11 @@ def _move(old: U64, taken: I64, words: U64) -> None:
 
 @kernel()
 def _merge(
-    words: U64, slots: Array, first: int, other_words: U64, other: Array, taken: I64, start: int, room: int
+    words: U64, slots: Array, first: int, other_words: U64, other: Array, taken: I64, start: int, free: int
 ) -> tuple[int, int]:
     added = 0
     for row in range(start, len(taken)):
-        if added == room:
+        if added == free:
             return row, added
         prefetch(other_words, taken[min(row + _AHEAD, len(taken) - 1)] * other_words.shape[1])
         fetch(words, other_words[taken[min(row + _AHEAD // 2, len(taken) - 1)], 0])
@@ -193,11 +193,11 @@ def _sum_pairs(old: U64, old_slots: Array, first: int, pairs: int, words: U64, s
 
 @kernel()
 def _add(
-    words: U64, slots: Array, first: int, keys: U64, pair: U8, clicks: F64, trials: F64, start: int, room: int
+    words: U64, slots: Array, first: int, keys: U64, pair: U8, clicks: F64, trials: F64, start: int, free: int
 ) -> tuple[int, int]:
     added = 0
     for row in range(start, len(keys)):
-        if added == room:
+        if added == free:
             return row, added
         fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
         slot, new = claim(words, keys[row])

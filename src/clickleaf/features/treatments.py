@@ -5,22 +5,22 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, I64, U8, U64, require, within
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.pagerank import NodeRanks
 from clickleaf.features.rates import BAG_SUMMARIES, Cross, Rates, check_crosses, stack_crosses
 from clickleaf.features.table import RateTable, find
 from clickleaf.features.variables import Variable
-from clickleaf.jit import kernel
-from clickleaf.parallel import spans
+from clickleaf.runtime.arrays import F32, F64, I32, I64, U8, U64, require, within
+from clickleaf.runtime.jit import kernel
+from clickleaf.runtime.parallel import spans
 
 _LARGEST = 1e30
 _MOST_MEMBERS, _KEYS_AT_ONCE = 256, 1_000_000
 
 
 class Treatments(msgspec.Struct, dict=True):
-    """The frame's rows are, in order: numbers, impacts, prevalences, set summaries, members, PageRanks."""
+    """The feature matrix's rows are, in order: numbers, impacts, prevalences, set summaries, members, PageRanks."""
 
     origins: F64
     """Subtracted from huge numbers such as epoch times, so that they keep their differences in float32."""
@@ -68,7 +68,7 @@ class Treatments(msgspec.Struct, dict=True):
             *(Variable(f"{name}_pagerank_{n}", (name,), "pagerank") for n, name in enumerate(ranked, 1)),
         ]
 
-    def frame(self, batch: Batch, folds: U8 | None = None) -> F32:
+    def matrix(self, batch: Batch, folds: U8 | None = None) -> F32:
         """Shape (variables, rows). With `folds`, each row's codes come from the other folds' rows."""
         rows, coded = len(batch), len(self.crosses)
         out = np.empty((self.width, rows), np.float32)

@@ -2,7 +2,6 @@
 
 from typing import get_args
 
-from clickleaf.errors import InputError, suggest
 from clickleaf.learners.base import Learner
 from clickleaf.learners.bopr import Bopr
 from clickleaf.learners.ffm import Ffm
@@ -12,6 +11,7 @@ from clickleaf.learners.hierarchical import HierarchicalSoftmax
 from clickleaf.learners.logistic import Logistic
 from clickleaf.learners.softmax import Softmax
 from clickleaf.learners.wide_deep import WideDeep
+from clickleaf.runtime.errors import InputError, suggest
 
 AnyLearner = Logistic | Ftrl | Bopr | Fm | Ffm | WideDeep
 AnyClassLearner = Softmax | HierarchicalSoftmax

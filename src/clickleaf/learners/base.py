@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U16, U32, Array, allocate, require, within
-from clickleaf.config import Config
-from clickleaf.data.batch import Rows, offsets_of, take_ragged
+from clickleaf.config.training import Config
+from clickleaf.data.batch import Selection, offsets_of, take_ragged
+from clickleaf.runtime.arrays import F32, F64, I64, U16, U32, Array, allocate, require, within
 
 
 class Examples(NamedTuple):
@@ -32,7 +32,7 @@ class Examples(NamedTuple):
     def rows(self) -> int:
         return len(self.base)
 
-    def take(self, rows: Rows) -> "Examples":
+    def take(self, rows: Selection) -> "Examples":
         offsets, entries = take_ragged(self.offsets, rows)
         return Examples._make([offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:])])
 
@@ -54,7 +54,7 @@ class Examples(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class LearnerSpec:
     """What a new learner must know of its job."""
 
     config: Config
@@ -89,7 +89,7 @@ class Learner(msgspec.Struct, tag_field="kind", dict=True):
     takes_crosses: ClassVar[bool] = False
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
+    def create(cls, spec: LearnerSpec) -> Self:
         raise NotImplementedError
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:

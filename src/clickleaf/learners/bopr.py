@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.learners.base import Examples, Learner, LearnerSpec, check_table
 from clickleaf.learners.linear import entries, fetch_ahead, gradient, place
 from clickleaf.metrics import LOGIT_LIMIT
+from clickleaf.runtime.arrays import F32, F64
+from clickleaf.runtime.jit import kernel
 
 _LEAST_VARIANCE = np.float32(1e-6)  # like the floor on a rate, it keeps old inputs learning
 _FARTHEST = 7.0  # deviations; the normal's tail there is about as thin as the logit limit's
@@ -21,8 +21,8 @@ class Bopr(Learner, tag="bopr"):
     table: F32
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        return cls(blueprint.rates(0.01), blueprint.weights(2))
+    def create(cls, spec: LearnerSpec) -> Self:
+        return cls(spec.rates(0.01), spec.weights(2))
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         _learn(self.table, self.rates, examples, start, stop)

@@ -5,11 +5,11 @@ from collections import deque
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, Array
 from clickleaf.data.hashing import mix
-from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples
 from clickleaf.learners.linear import entries
+from clickleaf.runtime.arrays import F32, F64, I32, Array
+from clickleaf.runtime.jit import kernel
 
 _SKETCH = 128
 _CLUSTERED_LEVELS = 10  # deeper groups have too few rows to say which classes are alike

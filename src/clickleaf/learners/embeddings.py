@@ -5,13 +5,13 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, I64, U8, U32, allocate, require, signed, within
 from clickleaf.data.hashing import combine
-from clickleaf.intrinsics import prefetch
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.learners.base import Examples, Learner, LearnerSpec, check_table
 from clickleaf.learners.linear import entries, most_inputs, place
 from clickleaf.learners.simd import load16, root, store
+from clickleaf.runtime.arrays import F32, I64, U8, U32, allocate, require, signed, within
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
 
 LEAST_SIGHTINGS = 5
 """An input gets a vector once it has been seen this often. Rarer ones would only be memorised."""
@@ -66,13 +66,13 @@ class Embedded(Learner):
         return msgspec.structs.replace(self, table=self.table[:, :1].copy(), embeddings=embeddings)
 
 
-def new_embeddings(blueprint: Blueprint, start: F32, bits: int) -> Embeddings:
-    config = blueprint.config
-    rows = 1 << (config.bits or min(bits, blueprint.bits))
+def new_embeddings(spec: LearnerSpec, start: F32, bits: int) -> Embeddings:
+    config = spec.config
+    rows = 1 << (config.bits or min(bits, spec.bits))
     vectors = allocate((rows, len(start)), np.float32, f"The {config.learner} model", "Lower --bits or --factors.")
-    sightings = np.zeros(1 << blueprint.bits, np.uint8)
+    sightings = np.zeros(1 << spec.bits, np.uint8)
     return Embeddings(
-        vectors, np.zeros(rows, np.float32), sightings, blueprint.paired, start, config.seed, np.empty(0, np.uint32)
+        vectors, np.zeros(rows, np.float32), sightings, spec.paired, start, config.seed, np.empty(0, np.uint32)
     )
 
 
@@ -95,7 +95,7 @@ def check_embeddings(embeddings: Embeddings, fields: int, places: int, width: in
 
 @kernel(allocates=True)
 def active_scratch(examples: Examples, start: int, stop: int) -> tuple[I64, F32]:
-    """Room for `find_active` to list any of these rows' inputs."""
+    """Scratch for `find_active` to list any of these rows' inputs."""
     most = most_inputs(examples, start, stop) + 1
     return np.empty((most, 2), np.int64), np.empty(most, np.float32)
 

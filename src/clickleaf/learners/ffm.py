@@ -4,10 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U8, require
-from clickleaf.intrinsics import prefetch
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Examples, LearnerSpec, check_table
 from clickleaf.learners.embeddings import (
     DECAY,
     PLACE,
@@ -25,6 +22,9 @@ from clickleaf.learners.embeddings import (
 )
 from clickleaf.learners.linear import adagrad_step, gradient, linear_logit, step_scratch
 from clickleaf.learners.simd import aligned_zeros, load4, load16, store, total, transposed
+from clickleaf.runtime.arrays import F32, F64, I64, U8, require
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
 
 
 class Ffm(Embedded, tag="ffm"):
@@ -36,12 +36,12 @@ class Ffm(Embedded, tag="ffm"):
     planes: int
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        planes = start_values(blueprint.config.factors or 4, 4, START_SIZE).reshape(-1, 1, 4)
-        places = max(int(blueprint.paired.max()) + 1, 1)
+    def create(cls, spec: LearnerSpec) -> Self:
+        planes = start_values(spec.config.factors or 4, 4, START_SIZE).reshape(-1, 1, 4)
+        places = max(int(spec.paired.max()) + 1, 1)
         start = np.pad(planes.repeat(places, axis=1), ((0, 0), (0, -places % 4), (0, 0)))
-        embeddings, rates = new_embeddings(blueprint, start.ravel(), 18), blueprint.rates(0.018)
-        return cls(rates, blueprint.weights(2), embeddings, 0.6 * float(rates[0]), len(planes))
+        embeddings, rates = new_embeddings(spec, start.ravel(), 18), spec.rates(0.018)
+        return cls(rates, spec.weights(2), embeddings, 0.6 * float(rates[0]), len(planes))
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         _learn(self.table, self.rates, self.embeddings, self.planes, self.vector_rate, examples, start, stop)

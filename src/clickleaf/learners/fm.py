@@ -4,10 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, Bools, require
 from clickleaf.data.batch import offsets_of
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Examples, LearnerSpec, check_table
 from clickleaf.learners.embeddings import (
     DECAY,
     LEAST_SIGHTINGS,
@@ -25,14 +23,16 @@ from clickleaf.learners.embeddings import (
 )
 from clickleaf.learners.linear import adagrad_step, gradient, linear_logit, step_scratch
 from clickleaf.learners.simd import load8, store, total
+from clickleaf.runtime.arrays import F32, F64, I64, Bools, require
+from clickleaf.runtime.jit import kernel
 
 
 class Fm(Embedded, tag="fm"):
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        start = start_values(blueprint.config.factors or 8, 8, START_SIZE)
-        rates = blueprint.rates(0.025)
-        return cls(rates, blueprint.weights(2), new_embeddings(blueprint, start, 20), 0.1 * float(rates[0]))
+    def create(cls, spec: LearnerSpec) -> Self:
+        start = start_values(spec.config.factors or 8, 8, START_SIZE)
+        rates = spec.rates(0.025)
+        return cls(rates, spec.weights(2), new_embeddings(spec, start, 20), 0.1 * float(rates[0]))
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         _learn(self.table, self.rates, self.embeddings, self.vector_rate, examples, start, stop)

@@ -4,10 +4,10 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from clickleaf.arrays import F32, F64, require
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.learners.base import Examples, Learner, LearnerSpec, check_table
 from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, score_linear, step_scratch
+from clickleaf.runtime.arrays import F32, F64, require
+from clickleaf.runtime.jit import kernel
 
 
 class Ftrl(Learner, tag="ftrl"):
@@ -18,8 +18,8 @@ class Ftrl(Learner, tag="ftrl"):
     most_passes: ClassVar[int] = 10
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        return cls(blueprint.rates(0.1), blueprint.weights(4), blueprint.config.l1, blueprint.config.l2)
+    def create(cls, spec: LearnerSpec) -> Self:
+        return cls(spec.rates(0.1), spec.weights(4), spec.config.l1, spec.config.l2)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         _learn(self.table, self.rates, self.l1, self.l2, examples, start, stop)

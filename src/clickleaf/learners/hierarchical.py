@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, I64, require, signed
-from clickleaf.intrinsics import prefetch
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Examples, LearnerSpec, check_table
 from clickleaf.learners.class_tree import build_tree
 from clickleaf.learners.linear import adagrad_rate, entries, observed_rate, place
 from clickleaf.learners.many_classes import ClassLearner, class_weights
+from clickleaf.runtime.arrays import F32, F64, I32, I64, require, signed
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
 
 
 class _Tree(NamedTuple):
@@ -32,14 +32,14 @@ class HierarchicalSoftmax(ClassLearner, tag="hierarchical-softmax"):
     """The log odds of each node's second child, from the classes' counts."""
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        counts = blueprint.class_counts
-        children = build_tree(counts, blueprint.sample)
+    def create(cls, spec: LearnerSpec) -> Self:
+        counts = spec.class_counts
+        children = build_tree(counts, spec.sample)
         mass = np.concatenate([np.zeros(len(children)), (counts + 0.5)[::-1]])  # so that mass[~c] is class c's
         for node in reversed(range(len(children))):
             mass[node] = mass[children[node, 0]] + mass[children[node, 1]]
         priors = np.log(mass[children[:, 1]] / mass[children[:, 0]]).astype(np.float32)
-        return cls(blueprint.rates(0.3), class_weights(blueprint, (2,)), children, priors)
+        return cls(spec.rates(0.3), class_weights(spec, (2,)), children, priors)
 
     @property
     def classes(self) -> int:

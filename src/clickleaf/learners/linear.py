@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, Array, signed, unsigned
-from clickleaf.intrinsics import prefetch
-from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples
 from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load4, load16, root, store, unzipped, zipped
 from clickleaf.metrics import LOGIT_LIMIT
+from clickleaf.runtime.arrays import F32, F64, Array, signed, unsigned
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
 
 LOWEST_RATE = np.float32(1e-5)
 _AHEAD = unsigned(160)
@@ -76,7 +76,7 @@ def most_inputs(examples: Examples, start: int, stop: int) -> int:
 
 @kernel(allocates=True)
 def step_scratch(examples: Examples, start: int, stop: int) -> F32:
-    """Room to line up a row's inputs, so that the square roots and divisions of a step are done 16 at a time."""
+    """Scratch to line up a row's inputs, so that the square roots and divisions of a step are done 16 at a time."""
     width = most_inputs(examples, start, stop) // 16 * 16 + 16
     return aligned_zeros(6 * width).reshape(6, width)
 

@@ -4,10 +4,8 @@ from typing import ClassVar, Self, get_args
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64
-from clickleaf.config import Schedule
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, Learner, check_table
+from clickleaf.config.training import Schedule
+from clickleaf.learners.base import Examples, Learner, LearnerSpec, check_table
 from clickleaf.learners.linear import (
     LOWEST_RATE,
     adagrad_step,
@@ -18,6 +16,8 @@ from clickleaf.learners.linear import (
     score_linear,
     step_scratch,
 )
+from clickleaf.runtime.arrays import F32, F64
+from clickleaf.runtime.jit import kernel
 
 PAPER_RATES: dict[Schedule, float] = {
     "per-coordinate": 0.1,
@@ -41,10 +41,10 @@ class Logistic(Learner, tag="logistic"):
     most_passes: ClassVar[int] = 10
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        schedule = blueprint.config.schedule or ("constant" if blueprint.tracking else "per-coordinate")
-        forgetting = _FORGETTING * _click_variance(blueprint.sample) if blueprint.tracking else 0.0
-        return cls(blueprint.rates(PAPER_RATES[schedule]), blueprint.weights(2), schedule, forgetting)
+    def create(cls, spec: LearnerSpec) -> Self:
+        schedule = spec.config.schedule or ("constant" if spec.tracking else "per-coordinate")
+        forgetting = _FORGETTING * _click_variance(spec.sample) if spec.tracking else 0.0
+        return cls(spec.rates(PAPER_RATES[schedule]), spec.weights(2), schedule, forgetting)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         schedule = get_args(Schedule).index(self.schedule)

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, allocate
-from clickleaf.learners.base import Blueprint, Examples, Learner
+from clickleaf.learners.base import Examples, Learner, LearnerSpec
+from clickleaf.runtime.arrays import F32, F64, I64, allocate
 
 
 class ClassLearner(Learner):
@@ -33,8 +33,8 @@ class ClassLearner(Learner):
         return out
 
 
-def class_weights(blueprint: Blueprint, shape_after: tuple[int, ...], spare: int = 0) -> F32:
-    """Room for about 65,000 inputs with a weight for every class, up to 2^26 weights."""
-    config = blueprint.config
-    bits = config.bits or min(26, blueprint.bits - 4 + len(blueprint.class_counts).bit_length())
+def class_weights(spec: LearnerSpec, shape_after: tuple[int, ...], spare: int = 0) -> F32:
+    """Space for about 65,000 inputs with a weight for every class, up to 2^26 weights."""
+    config = spec.config
+    bits = config.bits or min(26, spec.bits - 4 + len(spec.class_counts).bit_length())
     return allocate(((1 << bits) + spare, *shape_after), np.float32, f"The {config.learner} model", "Lower --bits.")

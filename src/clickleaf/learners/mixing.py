@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, U16, Array
-from clickleaf.jit import kernel
 from clickleaf.learners.base import Examples, Learner
+from clickleaf.runtime.arrays import F32, U16, Array
+from clickleaf.runtime.jit import kernel
 
 
 def mix(learner: Learner, copies: Iterable[Learner]) -> None:

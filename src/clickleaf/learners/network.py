@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from clickleaf.arrays import F32, I64
-from clickleaf.jit import kernel
 from clickleaf.learners.simd import at_least, load16, store
+from clickleaf.runtime.arrays import F32, I64
+from clickleaf.runtime.jit import kernel
 
 MINIBATCH = 128
 TILE = 8

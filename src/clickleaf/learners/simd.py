@@ -13,9 +13,9 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from clickleaf.arrays import F32, Array
-from clickleaf.intrinsics import INT, address, operation, repeated
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F32, Array
+from clickleaf.runtime.intrinsics import INT, address, operation, repeated
+from clickleaf.runtime.jit import kernel
 
 _FLOAT = ir.FloatType()
 

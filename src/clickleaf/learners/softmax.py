@@ -6,12 +6,12 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, require
-from clickleaf.jit import kernel
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Examples, LearnerSpec, check_table
 from clickleaf.learners.linear import adagrad_rate, entries
 from clickleaf.learners.many_classes import ClassLearner, class_weights
-from clickleaf.parallel import spans
+from clickleaf.runtime.arrays import F32, F64, I64, require
+from clickleaf.runtime.jit import kernel
+from clickleaf.runtime.parallel import spans
 
 
 class Softmax(ClassLearner, tag="softmax"):
@@ -22,10 +22,10 @@ class Softmax(ClassLearner, tag="softmax"):
     log_priors: F32
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        counts = blueprint.class_counts + 0.5
-        weights, squares = (class_weights(blueprint, (), spare=len(counts)) for _ in range(2))
-        return cls(blueprint.rates(0.12), weights, squares, np.log(counts / counts.sum()).astype(np.float32))
+    def create(cls, spec: LearnerSpec) -> Self:
+        counts = spec.class_counts + 0.5
+        weights, squares = (class_weights(spec, (), spare=len(counts)) for _ in range(2))
+        return cls(spec.rates(0.12), weights, squares, np.log(counts / counts.sum()).astype(np.float32))
 
     @property
     def classes(self) -> int:

@@ -5,10 +5,8 @@ from typing import ClassVar, Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, allocate, require
-from clickleaf.jit import kernel
 from clickleaf.learners import network
-from clickleaf.learners.base import Blueprint, Examples, check_table
+from clickleaf.learners.base import Examples, LearnerSpec, check_table
 from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import (
     PLACE,
@@ -27,6 +25,8 @@ from clickleaf.learners.embeddings import (
 from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, most_inputs, step_scratch
 from clickleaf.learners.network import MINIBATCH, TILE, adagrad, backward, forward
 from clickleaf.learners.simd import load8, store, total
+from clickleaf.runtime.arrays import F32, F64, I64, allocate, require
+from clickleaf.runtime.jit import kernel
 
 
 class WideDeep(Embedded, tag="wide-deep"):
@@ -44,17 +44,17 @@ class WideDeep(Embedded, tag="wide-deep"):
     takes_crosses: ClassVar[bool] = True
 
     @classmethod
-    def create(cls, blueprint: Blueprint) -> Self:
-        config, rates = blueprint.config, blueprint.rates(0.025)
-        embeddings = new_embeddings(blueprint, start_values(config.factors or 8, 8, START_SIZE), 20)
-        inputs = (blueprint.paired.max() + 1) * len(embeddings.start) + blueprint.dense
+    def create(cls, spec: LearnerSpec) -> Self:
+        config, rates = spec.config, spec.rates(0.025)
+        embeddings = new_embeddings(spec, start_values(config.factors or 8, 8, START_SIZE), 20)
+        inputs = (spec.paired.max() + 1) * len(embeddings.start) + spec.dense
         sizes = np.array([max(inputs, 1), *config.hidden, 1], np.int64)
         squares = allocate((network.parameter_count(sizes),), np.float32, "The network", "Lower --hidden.")
         parameters = network.initial_parameters(sizes, config.seed)
-        waiting = Examples.dense_only(np.empty((0, blueprint.dense), np.float32), *np.empty((5, 0)))
+        waiting = Examples.dense_only(np.empty((0, spec.dense), np.float32), *np.empty((5, 0)))
         rate = float(rates[0])
         deep = (sizes, parameters, squares, 0.6 * rate)
-        return cls(rates, blueprint.weights(4), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
+        return cls(rates, spec.weights(4), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
 
     def learn(self, examples: Examples, start: int, stop: int) -> None:
         if self.unfinished.rows:

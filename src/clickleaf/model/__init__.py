@@ -1,1 +1,1 @@
-"""The stages composed: recipes, training, scoring, replay and the model file."""
+"""What scores, learns and is stored. Nothing here trains from scratch."""

@@ -6,21 +6,23 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, I64, Array, require
+from clickleaf.config.tools import Evaluating
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
-from clickleaf.data.spool import Spool
-from clickleaf.errors import InputError
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.learners import AnyClassLearner
 from clickleaf.learners.base import Examples
+from clickleaf.learners.online import Update, predict_then_learn
 from clickleaf.metrics import Scores
 from clickleaf.model.head import Encoder, Layer
 from clickleaf.model.model import Model
+from clickleaf.runtime.arrays import F64, I64, Array, require
+from clickleaf.runtime.errors import InputError
 
-TOP = 5
+TOP = Evaluating.top
 
 
 class ClassModel(Model, tag="classes", kw_only=True):
@@ -75,8 +77,8 @@ class ClassModel(Model, tag="classes", kw_only=True):
         entropy = max(float(-shares @ np.log(shares)), 1e-12)
         return Scores(round(rows), loss, loss / entropy, None, None, {1: first, k: among})
 
-    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
-        if unseen := sum(int(np.sum(batch.clicks < 0)) for batch in spool):
+    def _check_update(self, partitions: PartitionedLog, stated_sampling: bool) -> None:
+        if unseen := sum(int(np.sum(batch.clicks < 0)) for batch in partitions):
             raise InputError(
                 f"{unseen:,} rows have a class that the model was not trained with, and it cannot add classes. "
                 "Train it again, or remove those rows."
@@ -85,7 +87,7 @@ class ClassModel(Model, tag="classes", kw_only=True):
     def learn_all(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             examples = self.examples(sampling.keep_rows(batch, self.config.keep_rows, self.config.seed))
-            self.layer.learner.learn(examples, 0, examples.rows)
+            predict_then_learn(self.layer.learner, Update.of(examples))
 
     def snapshot(self) -> Self:
         return msgspec.structs.replace(self, layer=self.layer.snapshot(), learns=False)

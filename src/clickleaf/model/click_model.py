@@ -1,39 +1,47 @@
 """The click model: shared features, a steady head, and perhaps a fresh one that fades when updates stop."""
 
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from clickleaf import parallel
-from clickleaf.arrays import F32, F64, U8, require
 from clickleaf.data import sampling
 from clickleaf.data.batch import PIECE_ROWS, Batch, in_pieces
 from clickleaf.data.log import Log
 from clickleaf.data.records import plain_batch
 from clickleaf.data.source import Data
-from clickleaf.data.spool import Spool
-from clickleaf.errors import InputError
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.features.design import Design
 from clickleaf.features.history import AGE, History, with_readings
-from clickleaf.features.offsets import Slots, with_slots
+from clickleaf.features.offsets import PositionBias, with_position_bias
 from clickleaf.features.treatments import Treatments
 from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Examples
+from clickleaf.learners.online import Update, predict_then_learn
 from clickleaf.metrics import logit, sigmoid
-from clickleaf.model.head import Head
+from clickleaf.model.head import Head, HeadOutput
 from clickleaf.model.model import Model
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F32, F64, U8, require
+from clickleaf.runtime.errors import InputError
 
 _PROBE_ROWS = 256
 _LEAST_GRACE, _LEAST_FADE = 15 * 60, 2 * 3600
 
+HeadExamples = list[Examples | None]
+"""Some rows as each head's last layer sees them."""
+
+
+class Forward(NamedTuple):
+    logits: F64
+    heads: dict[int, HeadOutput]
+    """By their place in `ClickModel.heads`."""
+
 
 class ClickModel(Model, tag="clicks", kw_only=True):
-    """Rows go through three steps. `read` attaches what was known at their time, `score` is pure, and `learn`
+    """Rows go through three steps. `read` attaches what was known at their time, `forward` scores, and `learn`
     takes what `read` gave, so that it never sees fresher history than a prediction had."""
 
     background: float
@@ -43,7 +51,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     treatments: Treatments | None = None
     design: Design | None = None
     history: History | None = None
-    slots: Slots | None = None
+    position_bias: PositionBias | None = msgspec.field(default=None, name="slots")
     probe: Batch | None = None
     """A few training rows as keys and numbers, without labels: for vetting a model, and as typical contexts."""
     volatility: float = 0.0
@@ -72,27 +80,27 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         if head.forest_numbers is not None:
             names = [self.schema.number_columns[row].name for row in head.forest_numbers]
             return [Variable(name, (name,), "number") for name in names]
-        return self.frame_variables(head is self.fresh)
+        return self.matrix_variables(head is self.fresh)
 
-    def frame_variables(self, fresh: bool) -> list[Variable]:
+    def matrix_variables(self, fresh: bool) -> list[Variable]:
         static = self.treatments.variables(self.schema) if self.treatments else []
         return static + self.history.variables(self.schema) if static and self.history and fresh else static
 
     def read(self, batch: Batch) -> Batch:
-        batch = with_slots(batch, self.slots)
+        batch = with_position_bias(batch, self.position_bias)
         return replace(batch, history=self.history.read(batch)) if self.history else batch
 
-    def meet(self, batch: Batch) -> Batch:
+    def read_and_count(self, batch: Batch) -> Batch:
         """`read` for labelled rows in time order. It also counts them, each once its label delay has passed."""
-        batch = with_slots(batch, self.slots)
-        return replace(batch, history=self.history.meet(batch)) if self.history else batch
+        batch = with_position_bias(batch, self.position_bias)
+        return replace(batch, history=self.history.read_and_count(batch)) if self.history else batch
 
-    def frames(self, batch: Batch, folds: U8 | None = None) -> list[F32 | None]:
-        """A frame for each head."""
+    def matrices(self, batch: Batch, folds: U8 | None = None) -> list[F32 | None]:
+        """A matrix for each head."""
         if not self.treatments:
             return [None] * len(self.heads)
-        frame = self.treatments.frame(batch, folds)
-        return [frame, with_readings(frame, batch)] if self.history else [frame]
+        matrix = self.treatments.matrix(batch, folds)
+        return [matrix, with_readings(matrix, batch)] if self.history else [matrix]
 
     def freshness(self, batch: Batch) -> F64:
         """The fresh head's share: 1 while updates arrive, then halving, and 0 for a row whose future it knows."""
@@ -102,81 +110,80 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         half_lives = np.maximum(age - max(delay, _LEAST_GRACE), 0) / max(delay, _LEAST_FADE)
         return np.where((age >= 0) & (half_lives < 10), np.exp2(-half_lives), 0.0)
 
-    def blend(self, batch: Batch, of_head: Callable[[int], F64]) -> F64:
-        """Mix a figure of each head by freshness, without computing that of a head that has no share."""
-        share = self.freshness(batch)
-        if not share.any():
-            return of_head(0)
-        return of_head(1) if share.all() and share.min() == 1 else (1 - share) * of_head(0) + share * of_head(1)
+    def forward(self, batch: Batch, every_head: bool = False, updates: Sequence[Update | None] = ()) -> Forward:
+        """From rows that have been read to their logits. Every prediction goes through here.
+
+        `every_head` also runs a head that has no share in them. With `updates`, each head learns between the rows.
+        """
+        matrices, heads = self.matrices(batch), self.heads
+        outputs: dict[int, HeadOutput] = {}
+
+        def run(index: int) -> F64:
+            if index not in outputs:
+                outputs[index] = heads[index].forward(batch, matrices[index], updates[index] if updates else None)
+            return outputs[index].logits
+
+        for index in range(len(heads)) if every_head or updates else ():
+            run(index)
+        return Forward(_blend(self.freshness(batch), run), outputs)
 
     def score(self, batch: Batch) -> F64:
-        """The logits of rows that have been read."""
+        """The logits of any number of rows that have been read."""
         if len(batch) > PIECE_ROWS and self.treatments:
             return np.concatenate(list(in_pieces(self.score, batch, threads=1)))
-        frames = self.frames(batch)
-        return self.blend(batch, lambda index: self.heads[index].logits(batch, frames[index]))
+        return self.forward(batch).logits
+
+    def probabilities(self, unread: Batch) -> F64:
+        return sigmoid(self.score(self.read(unread)))
 
     def spread(self, batch: Batch, steady: bool = False) -> F64:
         """The posterior standard deviation of each logit."""
-        frames = self.frames(batch)
+        matrices = self.matrices(batch)
 
         def of_head(index: int) -> F64:
             head = self.heads[index]
-            spreads = head.last.learner.spreads(head.examples(batch, frames[index])) if head.last else None
+            spreads = head.last.learner.spreads(head.examples(batch, matrices[index])) if head.last else None
             if spreads is None:
                 raise InputError(
                     "This model keeps no uncertainty. Train it with --learner bopr, or per-coordinate logistic."
                 )
             return spreads
 
-        return of_head(0) if steady or self.config.learner == "logistic" else self.blend(batch, of_head)
+        return of_head(0) if steady or self.config.learner == "logistic" else _blend(self.freshness(batch), of_head)
 
-    def examples(self, batch: Batch) -> list[Examples | None]:
+    def examples(self, batch: Batch) -> HeadExamples:
         """For each head with a learner, the rows as it sees them."""
-        frames = self.frames(batch)
+        matrices = self.matrices(batch)
         return [
-            head.examples(batch, frame) if head.last else None for head, frame in zip(self.heads, frames, strict=True)
+            head.examples(batch, matrix) if head.last else None
+            for head, matrix in zip(self.heads, matrices, strict=True)
         ]
 
     def sampled(self, batch: Batch) -> Batch:
         return sampling.as_configured(batch, self.config)
 
-    def teach(self, lessons: list[Examples | None]) -> None:
-        for head, examples in zip(self.heads, lessons, strict=True):
-            if head.last and examples:
-                head.last.learner.learn(examples, 0, examples.rows)
-
-    def learn(self, batch: Batch, examples: "Examiner | None" = None) -> None:
-        """Learn from labelled rows that have been read."""
-        rows, examine = self.sampled(batch), partial(examples or ClickModel.examples, self)
-        for lessons in in_pieces(examine, rows, self.config.threads) if self.treatments else [examine(rows)]:
-            self.teach(lessons)
+    def learn(self, pieces: Iterable[HeadExamples]) -> None:
+        for piece in pieces:
+            for head, examples in zip(self.heads, piece, strict=True):
+                if head.last and examples:
+                    predict_then_learn(head.last.learner, Update.of(examples))
 
     def keep_probe(self, sample: Batch) -> None:
         rows = sample.take(np.linspace(0, len(sample) - 1, min(len(sample), _PROBE_ROWS)).astype(np.intp))
-        self.probe = replace(
-            self.schema.blank_batch(rows.time, rows.slot), numbers=rows.numbers, keys=rows.keys, bags=rows.bags
-        )
-
-    def learn_known(self, batch: Batch, now: float, examples: "Examiner | None" = None) -> None:
-        """Count and learn rows that have been read, and whose labels are known by `now`."""
-        jobs = [partial(self.learn, batch, examples)]
-        jobs += [partial(self.history.count, batch, now)] if self.history else []
-        parallel.side_by_side(operator.call, jobs, self.config.threads if len(batch) > PIECE_ROWS else 1)
-        self.rows += len(batch)
+        blank = self.schema.blank_batch(rows.time, rows.slot)
+        self.probe = replace(blank, numbers=rows.numbers, keys=rows.keys, bags=rows.bags)
 
     def learn_all(self, batches: Iterable[Batch]) -> None:
-        met = (self.sampled(self.meet(batch)) for batch in batches)
-        for lessons in parallel.in_order(self.examples, met, self.config.threads):
-            self.teach(lessons)
+        read = (self.sampled(self.read_and_count(batch)) for batch in batches)
+        self.learn(parallel.in_order(self.examples, read, self.config.threads))
 
-    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
+    def _check_update(self, partitions: PartitionedLog, stated_sampling: bool) -> None:
         if not self.history and not self.steady.last:
             raise InputError("A model of --recipe trees has no online learner to update. Train it again.")
         kept = self.config.presampled_negatives
         if kept < 1 and not stated_sampling:
-            shift = float(logit((spool.clicks + 0.5) / (spool.trials + 1)) - logit(self.background))
-            if shift < np.log(kept) / 2 - 3 / np.sqrt(spool.trials * self.background + 1):
+            shift = float(logit((partitions.clicks + 0.5) / (partitions.trials + 1)) - logit(self.background))
+            if shift < np.log(kept) / 2 - 3 / np.sqrt(partitions.trials * self.background + 1):
                 raise InputError(
                     f"The model's first log kept {kept:g} of its negatives, but this one's click rate suggests that "
                     f"it kept all. Say which, with --presampled-negatives 1 or --presampled-negatives {kept:g}."
@@ -187,7 +194,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         for span in parallel.spans(len(records), PIECE_ROWS):
             if not (batch := plain_batch(self.schema, records[span])):
                 return None
-            p[span] = sigmoid(self.score(self.read(batch)))
+            p[span] = self.probabilities(batch)
         return p if records else None
 
     def predict_log(self, log: Log) -> F64:
@@ -209,8 +216,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         return msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
 
 
-Examiner = Callable[[ClickModel, Batch], list[Examples | None]]
-"""A quicker way to what `ClickModel.examples` gives."""
+def _blend(freshness: F64, of_head: Callable[[int], F64]) -> F64:
+    """Mix a figure of the steady head and of the fresh one, without computing that of a head that has no share."""
+    if not freshness.any():
+        return of_head(0)
+    return of_head(1) if freshness.min() == 1 else (1 - freshness) * of_head(0) + freshness * of_head(1)
 
 
 def _logits(log: Log, model: ClickModel) -> Iterator[F64]:

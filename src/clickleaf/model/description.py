@@ -60,8 +60,10 @@ def _click_model(model: ClickModel) -> dict[str, Any]:
         "crosses": [
             [names[n] for n in cross] for cross in (treatments.crosses if treatments else ()) if len(cross) > 1
         ],
-        "positions": model.slots
-        and dict(zip(map("{:g}".format, model.slots.positions), model.slots.terms.tolist(), strict=True)),
+        "positions": model.position_bias
+        and dict(
+            zip(map("{:g}".format, model.position_bias.positions), model.position_bias.terms.tolist(), strict=True)
+        ),
         "importance": importance(model),
         "variables": [
             {

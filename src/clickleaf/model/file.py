@@ -1,6 +1,7 @@
 """The model file: safetensors, whose metadata holds a format version, a checksum and the structure as JSON."""
 
 import stat
+from collections.abc import Callable
 from typing import Any, get_args
 
 import msgspec
@@ -9,12 +10,12 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
-from clickleaf import stores
-from clickleaf.arrays import Array, allocate
-from clickleaf.errors import InputError
-from clickleaf.files import PathLike, replacing
+from clickleaf.runtime import stores
+from clickleaf.runtime.arrays import Array, allocate
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WORTH_PACKING = 1 << 14
 
 
@@ -35,14 +36,14 @@ def write(path: PathLike, state: Any, pack: bool = True) -> str:
     structure = msgspec.json.encode(state, enc_hook=stash).decode()
     version = checksum(structure, tensors)
     header = {"format": FORMAT_VERSION, "checksum": version, "state": structure}
-    with replacing(path) as draft:
-        draft.touch()
-        mode = stat.S_IMODE(draft.stat().st_mode)  # safetensors would make the file private
+    with replacing(path) as temporary:
+        temporary.touch()
+        mode = stat.S_IMODE(temporary.stat().st_mode)  # safetensors would make the file private
         try:
-            safetensors.numpy.save_file(tensors, draft, {"clickleaf": msgspec.json.encode(header).decode()})
+            safetensors.numpy.save_file(tensors, temporary, {"clickleaf": msgspec.json.encode(header).decode()})
         except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {path}: {error}") from None
-        draft.chmod(mode)
+        temporary.chmod(mode)
     return version
 
 
@@ -68,8 +69,11 @@ class _Header(msgspec.Struct):
     state: str = ""
 
 
-def read(path: PathLike, kind: Any) -> tuple[Any, str]:
-    """The state, checked against the type `kind`, and its checksum, which serves as its version."""
+def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] | None = None) -> tuple[Any, str]:
+    """The state, checked against the type `kind`, and its checksum, which serves as its version.
+
+    `from_format_1` rewrites the structure of an older file. A model needs none.
+    """
     if not stores.is_file(str(path)):
         raise InputError(f"{path}: no such model file.")
     try:
@@ -80,22 +84,27 @@ def read(path: PathLike, kind: Any) -> tuple[Any, str]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if checksum(header.state, tensors) != header.checksum:
             raise ValueError("its checksum does not match")
-        return msgspec.json.decode(header.state, type=kind, dec_hook=_unstasher(tensors)), header.checksum
+        structure: str | bytes = header.state
+        if header.format == 1 and from_format_1:
+            structure = msgspec.json.encode(from_format_1(msgspec.json.decode(structure)))
+        # An array is freed once it is copied, unless a migration may have named it twice.
+        unstash = _unstasher(tensors.pop if structure is header.state else tensors.__getitem__)
+        return msgspec.json.decode(structure, type=kind, dec_hook=unstash), header.checksum
     except InputError:
         raise
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, ArithmeticError) as error:
         raise InputError(f"{path} is damaged, or is no clickleaf model ({error}). Copy or train it again.") from None
 
 
-def _unstasher(tensors: dict[str, Array]) -> Any:
+def _unstasher(tensor: Callable[[str], Array]) -> Any:
     def unstash(annotation: Any, reference: dict[str, Any]) -> Array:
-        stored, (dtype,) = tensors.pop(reference["array"]), get_args(get_args(annotation)[1])
+        stored, (dtype,) = tensor(reference["array"]), get_args(get_args(annotation)[1])
         if dtype is not Any and stored.dtype != dtype:
             raise ValueError(f"expected {dtype.__name__}, found {stored.dtype}")
         shape = (reference.get("rows", len(stored)), *stored.shape[1:])
         array = allocate(shape, stored.dtype, "This model", "Open it on a larger machine.")
         if "rows" in reference:
-            array[np.unpackbits(tensors[reference["array"] + ".rows"], count=len(array)).view(bool)] = stored
+            array[np.unpackbits(tensor(reference["array"] + ".rows"), count=len(array)).view(bool)] = stored
         else:
             array[:] = stored
         return array

@@ -1,17 +1,18 @@
 """A head: an optional forest and frozen members that give a base logit, under an optional online learner."""
 
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I32, require, within
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner
 from clickleaf.learners.base import Examples, Learner
+from clickleaf.learners.online import Update, predict_then_learn
+from clickleaf.runtime.arrays import F32, F64, I32, require, within
 from clickleaf.trees.forest import Forest
 
 Kind = TypeVar("Kind", bound=Learner)
@@ -22,16 +23,16 @@ class Encoder(msgspec.Struct):
 
     inputs: Inputs
     scaler: Scaler | None = None
-    """For the frame if the model has one, and otherwise for the log's own numbers."""
+    """For the matrix if the model has one, and otherwise for the log's own numbers."""
 
     @property
     def dense(self) -> int:
         return self.scaler.width if self.scaler else 0
 
-    def __call__(self, batch: Batch, frame: F32 | None, leaves: I32 | None, base: F64) -> Examples:
+    def __call__(self, batch: Batch, matrix: F32 | None, leaves: I32 | None, base: F64) -> Examples:
         rows = len(batch)
         sparse = self.inputs(batch, np.empty((0, rows), np.int32) if leaves is None else leaves)
-        numbers = batch.numbers if frame is None else frame
+        numbers = batch.numbers if matrix is None else matrix
         dense = self.scaler(numbers[: self.scaler.inputs]) if self.scaler else np.empty((rows, 0), np.float32)
         sampling = np.full(rows, batch.kept_negatives), np.full(rows, batch.coverage)
         return Examples(*sparse, dense, base, batch.clicks, batch.trials, *sampling)
@@ -57,8 +58,15 @@ class Member(msgspec.Struct):
     layer: Layer[AnyLearner]
     weight: float
 
-    def term(self, batch: Batch, frame: F32 | None) -> F64:
-        return self.layer.learner.logits(self.layer.encoder(batch, frame, None, np.zeros(len(batch))))
+    def term(self, batch: Batch, matrix: F32 | None) -> F64:
+        return self.layer.learner.logits(self.layer.encoder(batch, matrix, None, np.zeros(len(batch))))
+
+
+class HeadOutput(NamedTuple):
+    logits: F64
+    base: F64
+    leaves: I32 | None
+    """With `base`, what the last layer was given."""
 
 
 class Head(msgspec.Struct):
@@ -66,42 +74,48 @@ class Head(msgspec.Struct):
     forest: Forest | None = None
     forest_weight: float = 1.0
     forest_numbers: list[int] | None = None
-    """For a forest trained elsewhere, the rows of `Batch.numbers` that it takes in place of the frame."""
+    """For a forest trained elsewhere, the rows of `Batch.numbers` that it takes in place of the matrix."""
     members: list[Member] = []
     last: Layer[AnyLearner] | None = None
 
-    def base(self, batch: Batch, frame: F32 | None, leaf_trees: int = 0) -> tuple[F64, I32 | None]:
+    def base(self, batch: Batch, matrix: F32 | None, leaf_trees: int = 0) -> tuple[F64, I32 | None]:
         """The logit before the last layer, and the leaves of the first trees."""
         base, leaves = self.bias + batch.offset, None
         if self.forest is not None:
-            x = frame if self.forest_numbers is None else batch.numbers[self.forest_numbers]
+            x = matrix if self.forest_numbers is None else batch.numbers[self.forest_numbers]
             assert x is not None
             scores, leaves = self.forest.route(x, leaf_trees)
             base += self.forest_weight * scores
         for member in self.members:
-            base += member.weight * member.term(batch, frame)
+            base += member.weight * member.term(batch, matrix)
         return base, leaves
 
-    def examples(self, batch: Batch, frame: F32 | None, encoder: Encoder | None = None) -> Examples:
+    def examples(self, batch: Batch, matrix: F32 | None, encoder: Encoder | None = None) -> Examples:
         """The rows as the last layer sees them."""
         if encoder is None:
             assert self.last
             encoder = self.last.encoder
-        base, leaves = self.base(batch, frame, encoder.inputs.trees)
-        return encoder(batch, frame, leaves, base)
+        base, leaves = self.base(batch, matrix, encoder.inputs.trees)
+        return encoder(batch, matrix, leaves, base)
 
-    def logits(self, batch: Batch, frame: F32 | None) -> F64:
-        return self.traced(batch, frame)[0]
+    def forward(self, batch: Batch, matrix: F32 | None, update: Update | None = None) -> HeadOutput:
+        """With an `update`, the last layer learns between the rows. Otherwise nothing changes."""
+        if not self.last:
+            base, leaves = self.base(batch, matrix)
+            return HeadOutput(base, base, leaves)
+        encoder, learner = self.last.encoder, self.last.learner
+        base, leaves = self.base(batch, matrix, encoder.inputs.trees)
+        queries = encoder(batch, matrix, leaves, base)
+        logits = predict_then_learn(learner, update, queries) if update else learner.logits(queries)
+        return HeadOutput(logits, base, leaves)
 
-    def traced(self, batch: Batch, frame: F32 | None) -> tuple[F64, F64, I32 | None]:
-        """The logits, with the base and the leaves that the last layer was given."""
-        last = self.last
-        base, leaves = self.base(batch, frame, last.encoder.inputs.trees if last else 0)
-        return last.learner.logits(last.encoder(batch, frame, leaves, base)) if last else base, base, leaves
+    def logits(self, batch: Batch, matrix: F32 | None) -> F64:
+        return self.forward(batch, matrix).logits
 
-    def fade(self, share: float) -> None:
-        self.forest_weight *= share
-        self.members = [Member(member.layer, member.weight * share) for member in self.members]
+    def shrunk(self, share: float) -> "Head":
+        """With only this share of its base's effects."""
+        members = [Member(member.layer, member.weight * share) for member in self.members]
+        return msgspec.structs.replace(self, forest_weight=self.forest_weight * share, members=members)
 
     def check(self, schema: Schema, width: int | None, learns: bool) -> None:
         if self.forest is not None:

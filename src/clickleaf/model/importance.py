@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from clickleaf.data.chunk import fold
+from clickleaf.data.parsing.chunk import fold
 from clickleaf.features.variables import Variable
 from clickleaf.model.click_model import ClickModel
 from clickleaf.trees.forest import Forest

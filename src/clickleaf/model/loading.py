@@ -1,9 +1,9 @@
 """Opening a model file."""
 
-from clickleaf.files import PathLike
 from clickleaf.model import file
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.files import PathLike
 
 
 def load_versioned(path: PathLike) -> tuple[ClickModel | ClassModel, str]:

@@ -6,22 +6,23 @@ from typing import Any, Self
 
 import msgspec
 
-from clickleaf import progress
-from clickleaf.arrays import Array
-from clickleaf.cluster.site import Cluster
-from clickleaf.config import Config, configure
+from clickleaf.cluster.executor import Cluster
+from clickleaf.config.options import given
+from clickleaf.config.training import Config, configure
 from clickleaf.data.batch import Batch
 from clickleaf.data.log import LearnedFile, Log
-from clickleaf.data.ordering import in_learning_order
+from clickleaf.data.parsing.times import Moment
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
-from clickleaf.data.spool import Spool
-from clickleaf.data.times import Moment
-from clickleaf.display import html_table
-from clickleaf.errors import InputError
-from clickleaf.files import PathLike
+from clickleaf.data.storage.ordering import in_learning_order
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model import file
+from clickleaf.runtime import progress
+from clickleaf.runtime.arrays import Array
+from clickleaf.runtime.display import html_table
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.files import PathLike
 
 
 class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False):
@@ -51,8 +52,7 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
 
     def open(self, data: Data, since: Moment | None = None, until: Moment | None = None, **options: Any) -> Log:
         """Data, to be read as the training data was unless `options` say otherwise."""
-        given = {name: value for name, value in options.items() if value is not None}
-        return Log(data, configure(self.config, **given) if given else self.config, since, until)
+        return Log(data, configure(self.config, **options) if given(options) else self.config, since, until)
 
     def predict(
         self,
@@ -95,17 +95,17 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         if repeats := self.learned_among(files):
             raise InputError(f"The model has learned from {repeats[0]} already, and would count its rows twice.")
         read = partial(Log.batches, schema=self.schema)
-        with in_learning_order(log, read, log.config.memory_bytes // 2, first_serial=self.rows) as spool:
-            self._check_update(spool, stated_sampling=presampled_negatives is not None)
-            self.learn_all(progress.counting(spool, "Learning", spool.rows))
-            self.rows += spool.rows
+        with in_learning_order(log, read, log.config.memory_bytes // 2, first_serial=self.rows) as partitions:
+            self._check_update(partitions, stated_sampling=presampled_negatives is not None)
+            self.learn_all(progress.counting(partitions, "Learning", partitions.rows))
+            self.rows += partitions.rows
         self.files += [msgspec.structs.replace(file, by_update=True) for file in files]
         return self
 
     def learned_among(self, files: Iterable[LearnedFile]) -> list[str]:
         return [file.name for file in files if any(map(file.overlaps, self.files))]
 
-    def _check_update(self, spool: Spool, stated_sampling: bool) -> None:
+    def _check_update(self, partitions: PartitionedLog, stated_sampling: bool) -> None:
         raise NotImplementedError
 
     def learn_all(self, batches: Iterable[Batch]) -> None:

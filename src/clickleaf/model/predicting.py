@@ -6,15 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from clickleaf.data.arrow import from_numpy
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk
 from clickleaf.data.log import Log
+from clickleaf.data.parsing.arrow import from_numpy
+from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.writers import passed_through
-from clickleaf.errors import InputError
-from clickleaf.metrics import sigmoid
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.errors import InputError
 
 
 def prediction_tables(
@@ -47,7 +46,7 @@ def _tables(
             return named
         if uncertainty:
             return dict(zip(("p", "p_std"), map(from_numpy, model.with_uncertainty(batch)), strict=True))
-        return {"p": from_numpy(sigmoid(model.score(model.read(batch))))}
+        return {"p": from_numpy(model.probabilities(batch))}
 
     def table(batch: Batch, chunk: Chunk, rows: Any) -> pa.Table:
         passed, predicted = passed_through(model.schema, chunk, rows, columns), predictions(batch)

@@ -19,11 +19,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from clickleaf.errors import InputError
+from clickleaf.config.serving import is_loopback, token
 from clickleaf.model.description import describe_columns
-from clickleaf.parallel import die_with_parent
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.parallel import die_with_parent
 from clickleaf.serve import instruments, messages, openapi
-from clickleaf.serve.settings import FOLDER_VARIABLE, is_loopback, token
+from clickleaf.serve.status import FOLDER_VARIABLE
 from clickleaf.serve.worker import NotLoggingError, Worker
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -46,7 +47,7 @@ class Service:
     def __init__(self, worker: Worker) -> None:
         self.worker, self._token = worker, token().encode()
         self._turned_at = time.monotonic()
-        self._metrics = instruments.registry(worker.board)
+        self._metrics = instruments.registry(worker.status)
 
     @asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
@@ -64,7 +65,7 @@ class Service:
         pages: dict[str, Callable[[], Response]] = {
             "/": lambda: HTMLResponse(page, headers={"content-security-policy": _PAGE_POLICY}),
             "/v1/model": lambda: _json(self._model()),
-            "/v1/status": lambda: _json(self._model() | {"history": worker.board().history}),
+            "/v1/status": lambda: _json(self._model() | {"history": worker.status().history}),
             "/metrics": lambda: Response(prometheus_client.generate_latest(self._metrics), media_type="text/plain"),
             "/openapi.json": lambda: _json(openapi.document()),
             "/health/live": lambda: _json({"live": True}),
@@ -84,16 +85,16 @@ class Service:
         return routes
 
     def _model(self) -> dict[str, Any]:
-        ranker, board, settings = self.worker.ranker, self.worker.board(), self.worker.settings
+        ranker, status, settings = self.worker.ranker, self.worker.status(), self.worker.settings
         return {
             "model": ranker.version,
-            "age_seconds": time.time() - board.loaded_at,
+            "age_seconds": time.time() - status.loaded_at,
             "rows": ranker.model.rows,
             "columns": describe_columns(ranker.model.schema),
             "required": ranker.model.schema.required_features,
             "pinned": bool(settings.pin),
-            "refused": board.refused,
-            "stream": board.stream,
+            "refused": status.refused,
+            "stream": status.stream,
             "demo": {"broken": (self.worker.folder / "broken").exists()} if settings.demo else None,
         }
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, I64, U64, Bools
-from clickleaf.config import Config
-from clickleaf.data.arrow import plain_columns
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.categories import read_keys
-from clickleaf.data.chunk import Cells, Chunk
-from clickleaf.data.labels import label_keys, read_amounts
 from clickleaf.data.log import Log
-from clickleaf.data.numbers import read_numbers
+from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.parsing.categories import read_keys
+from clickleaf.data.parsing.chunk import Cells, Chunk
+from clickleaf.data.parsing.labels import label_keys, read_amounts
+from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError, shown, suggest
+from clickleaf.join.event_format import ITEM
+from clickleaf.runtime.arrays import F64, I64, U64, Bools
+from clickleaf.runtime.errors import InputError, shown, suggest
 from clickleaf.serve.messages import Range
-from clickleaf.stream.events import ITEM
 
 BID = "bid"
 _SEED = np.uint64(0)

@@ -12,28 +12,27 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-import clickleaf
-from clickleaf import progress
-from clickleaf.data.simulator import DAY, START, Simulator
+from clickleaf.config.options import given, parse
+from clickleaf.config.serving import ServerSettings
+from clickleaf.runtime import progress
 from clickleaf.serve.server import serve
-from clickleaf.serve.settings import Settings
+from clickleaf.simulation.simulator import DAY, START, Simulator
+from clickleaf.training.train import train
 
 _WORLD = Simulator(days=1, click_rate=0.1, users=3000, ads=200, drift=0)
 _CANDIDATES, _SHOWN = 8, 3
 
 
-def live_demo(port: int) -> None:
-    progress.note("Training a first model on a little traffic, so that it has much left to learn.")
+def live_demo(port: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
+        options = {"model": f"{folder}/model", "port": port, "state": f"{folder}/state", "window": "2s"}
+        settings = parse(ServerSettings, given(options) | {"learn": True, "demo": True})
+        progress.note("Training a first model on a little traffic, so that it has much left to learn.")
         log = pa.concat_tables(_WORLD.log(5000))
-        clickleaf.train(log, "click", position="position", ignore="time,noise,noise_code", recipe="online").save(
-            Path(folder, "model")
-        )
-        progress.note(
-            f"Open http://127.0.0.1:{port}/ to watch it learn and to break the click stream. Ctrl-C stops it."
-        )
-        settings = Settings(model=f"{folder}/model", port=port, state=f"{folder}/state", window="2s", demo=True)
-        serve(settings, partial(_visit, port))
+        train(log, "click", position="position", ignore="time,noise,noise_code", recipe="online").save(settings.model)
+        address = f"http://127.0.0.1:{settings.port}/"
+        progress.note(f"Open {address} to watch it learn and to break the click stream. Ctrl-C stops it.")
+        serve(settings, partial(_visit, settings.port))
 
 
 def _visit(port: int, folder: Path, stopping: threading.Event) -> None:

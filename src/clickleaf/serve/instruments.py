@@ -10,7 +10,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter, Histogram, Summary, multiprocess
 from prometheus_client.core import GaugeMetricFamily
 
-from clickleaf.serve.settings import Board
+from clickleaf.serve.status import ServerStatus
 from clickleaf.stream.status import StatusCollector
 
 _BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1)
@@ -20,23 +20,23 @@ SHADOW_FAILURES = Counter("clickleaf_shadow_failures", "Requests that the shadow
 
 
 class _ModelCollector:
-    def __init__(self, board: Callable[[], Board]) -> None:
-        self.board = board
+    def __init__(self, status: Callable[[], ServerStatus]) -> None:
+        self.status = status
 
     def collect(self) -> Iterator[Any]:
-        board = self.board()
+        status = self.status()
         yield GaugeMetricFamily(
-            "clickleaf_model_age_seconds", "Since the model was swapped in", time.time() - board.loaded_at
+            "clickleaf_model_age_seconds", "Since the model was swapped in", time.time() - status.loaded_at
         )
-        yield GaugeMetricFamily("clickleaf_model_refused", "1 if the newest model was refused", bool(board.refused))
+        yield GaugeMetricFamily("clickleaf_model_refused", "1 if the newest model was refused", bool(status.refused))
 
 
-def registry(board: Callable[[], Board]) -> CollectorRegistry:
+def registry(status: Callable[[], ServerStatus]) -> CollectorRegistry:
     """The sum over all workers."""
     collected = CollectorRegistry()
     multiprocess.MultiProcessCollector(collected)  # type: ignore[no-untyped-call]
-    collected.register(_ModelCollector(board))
-    collected.register(StatusCollector(lambda: board().stream))
+    collected.register(_ModelCollector(status))
+    collected.register(StatusCollector(lambda: status().stream))
     return collected
 
 

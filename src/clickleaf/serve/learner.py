@@ -7,19 +7,19 @@ from pathlib import Path
 
 import msgspec
 
-from clickleaf.errors import InputError
-from clickleaf.parallel import die_with_parent, stop_on_signals
+from clickleaf.config.serving import ServerSettings
+from clickleaf.join.event_format import ITEM, REQUEST
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.parallel import die_with_parent, stop_on_signals
 from clickleaf.serve.instruments import log_as_json
-from clickleaf.serve.settings import Settings
 from clickleaf.stream.engine import Stream
-from clickleaf.stream.events import ITEM, REQUEST
 
 
 def main(folder: Path) -> None:
     die_with_parent()
     log_as_json()
     os.nice(5)
-    settings = msgspec.json.decode((folder / "settings").read_bytes(), type=Settings)
+    settings = msgspec.json.decode((folder / "settings").read_bytes(), type=ServerSettings)
     impressions, clicks = settings.sinks()
     assert settings.state and impressions and clicks
     stream = Stream(settings.model, impressions, clicks, settings.state, window=settings.window, key=(REQUEST, ITEM))

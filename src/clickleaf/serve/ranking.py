@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from clickleaf.arrays import F64, I64, Array
+from clickleaf.config.serving import SHORTLIST
 from clickleaf.data.batch import Batch
-from clickleaf.errors import InputError
+from clickleaf.join.event_format import ITEM
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.pairing import paired
+from clickleaf.runtime.arrays import F64, I64, Array
+from clickleaf.runtime.errors import InputError
 from clickleaf.serve.catalog import BID, Catalog
 from clickleaf.serve.messages import Item, Rank, Row
 from clickleaf.serve.rows import batch_of, in_context
 from clickleaf.serve.towers import Towers
-from clickleaf.stream.events import ITEM
 
 _DRAWS = 200
 _DEFAULT_TOP = 10  # of a whole catalog
@@ -40,7 +41,7 @@ class Ranker:
         model: ClickModel,
         version: str,
         catalog: Catalog | None = None,
-        shortlist: int = 1500,
+        shortlist: int = SHORTLIST,
         towers: Towers | None = None,
     ) -> None:
         self.model, self.version, self.catalog, self.shortlist = model, version, catalog, shortlist
@@ -60,7 +61,7 @@ class Ranker:
     def predict(self, rows: list[Row]) -> F64:
         if not rows:
             return np.empty(0)
-        return sigmoid(self.model.score(self.model.read(batch_of(self.model.schema, rows, self.with_time({}), "rows"))))
+        return self.model.probabilities(batch_of(self.model.schema, rows, self.with_time({}), "rows"))
 
     def rank(self, request: Rank, explore: bool) -> Ranked | None:
         """None if there is no candidate."""

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from clickleaf.data.arrow import plain_columns
 from clickleaf.data.batch import Batch
-from clickleaf.data.chunk import Chunk, fold
+from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.parsing.chunk import Chunk, fold
 from clickleaf.data.readers.frames import to_arrow
 from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema
-from clickleaf.errors import InputError, shown
+from clickleaf.runtime.errors import InputError, shown
 
 _DEEPEST = 4
 _ABSENT = object()

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import msgspec
 
-from clickleaf.errors import InputError, needs_extra
-from clickleaf.serve.settings import FOLDER_VARIABLE, Settings, token
+from clickleaf.config.serving import ServerSettings, token
+from clickleaf.runtime.errors import InputError, needs_extra
+from clickleaf.serve.status import FOLDER_VARIABLE
 
 _MOST_CONNECTIONS = 4096
 log = logging.getLogger("clickleaf")
 
 
-def serve(settings: Settings, alongside: Callable[[Path, threading.Event], None] | None = None) -> None:
+def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event], None] | None = None) -> None:
     """Until a signal stops it. `alongside` runs on a thread, and gets the server's folder and its stop flag."""
     _check(settings)
     with tempfile.TemporaryDirectory(prefix="clickleaf-") as name:
@@ -32,17 +33,17 @@ def serve(settings: Settings, alongside: Callable[[Path, threading.Event], None]
             from clickleaf.serve import app, instruments, supervisor
 
         instruments.log_as_json()
-        tender = supervisor.Supervisor(settings, folder)
+        supervising = supervisor.Supervisor(settings, folder)
 
-        def tend() -> None:
+        def supervise() -> None:
             while not stopping.wait(0.1):
                 try:
-                    tender.tend()
+                    supervising.supervise()
                 except OSError as error:
                     log.error("upkeep failed", extra={"fields": {"error": str(error)}})
-            tender.stop()
+            supervising.stop()
 
-        threads = [threading.Thread(target=tend)]
+        threads = [threading.Thread(target=supervise)]
         threads += [threading.Thread(target=alongside, args=(folder, stopping))] if alongside else []
         # One worker is made here, so that bad input is an error message. Uvicorn makes several by name.
         application = app.create() if settings.workers == 1 else "clickleaf.serve.app:create"
@@ -70,11 +71,13 @@ def serve(settings: Settings, alongside: Callable[[Path, threading.Event], None]
                 thread.join()
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: ServerSettings) -> None:
     if not settings.private and not token():
         raise InputError(
             f"Listening on {settings.host} needs a token in CLICKLEAF_TOKEN: whoever posts clicks steers the model."
         )
+    if settings.learn != bool(settings.state):
+        raise InputError("--learn and --state go together.")
     if bool(settings.impressions) != bool(settings.clicks):
         raise InputError("Give both --impressions and --clicks.")
     if settings.state and (settings.impressions or settings.follow):
@@ -84,12 +87,12 @@ def _check(settings: Settings) -> None:
 
         Catalog(settings.catalog)
     if settings.state:
-        from clickleaf.stream import settings as stream
+        from clickleaf.config.streaming import StreamSettings
         from clickleaf.stream.commands import learning_model
-        from clickleaf.stream.folder import Folder
+        from clickleaf.stream.state.folder import StateFolder
 
-        with Folder(settings.state) as folder:
+        with StateFolder(settings.state) as folder:
             if not folder.checkpoint.exists():
-                stream.Settings.of(learning_model(settings.model).config, window=settings.window)
+                StreamSettings.of(learning_model(settings.model).config, window=settings.window)
         for events in filter(None, settings.sinks()):
             Path(events).mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from clickleaf.errors import InputError, needs_extra
-from clickleaf.stream.events import REQUEST
+from clickleaf.join.event_format import REQUEST
+from clickleaf.runtime.errors import InputError, needs_extra
 
 FILE_SECONDS = 3600
 _encoder = msgspec.json.Encoder()
@@ -60,7 +60,7 @@ class _KafkaSink:
         with needs_extra("kafka"):
             from confluent_kafka import Producer
 
-            from clickleaf.stream.sources.kafka import client_of, client_settings
+            from clickleaf.join.transports.kafka import client_of, client_settings
 
         settings, self._topic = client_settings(address)
         # Java's partitioner, so that other producers put a request's events in the same partition.
@@ -87,7 +87,7 @@ class _RedisSink:
 
     def __init__(self, address: str) -> None:
         with needs_extra("redis"):
-            from clickleaf.stream.sources.redis import connect
+            from clickleaf.join.transports.redis import connect
 
         self._client, self._stream = connect(address)
 

@@ -11,16 +11,18 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from clickleaf.errors import InputError
+from clickleaf.config.serving import ServerSettings
+from clickleaf.data.readers.formats import is_sparse
+from clickleaf.join.event_format import HEARTBEAT, REQUEST
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.loading import load_versioned
+from clickleaf.runtime.errors import InputError
 from clickleaf.serve import instruments
-from clickleaf.serve.settings import Board, Settings
 from clickleaf.serve.sinks import FILE_SECONDS, open_sink
-from clickleaf.stream.events import HEARTBEAT, REQUEST
-from clickleaf.stream.folder import Folder
-from clickleaf.stream.publishing import LATEST, Shelf
+from clickleaf.serve.status import ServerStatus
+from clickleaf.stream.state.folder import StateFolder
+from clickleaf.stream.state.registry import LATEST, ModelRegistry
 
 log = logging.getLogger("clickleaf")
 _HISTORY_POINTS, _HISTORY_SECONDS = 900, 2.0
@@ -28,28 +30,28 @@ _HEARTBEAT_SECONDS, _RESTART_SECONDS = 0.5, 5.0
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: ServerSettings, folder: Path) -> None:
         self.settings, self.folder = settings, folder
-        self._state = Folder(settings.state) if settings.state else None
-        self._shelf = Shelf(settings.follow) if settings.follow else None
+        self._state = StateFolder(settings.state) if settings.state else None
+        self._registry = ModelRegistry(settings.follow) if settings.follow else None
         self._sink = open_sink(where) if (where := settings.sinks()[0]) else None
         self._learner: subprocess.Popen[bytes] | None = None
         self._seen: object = None
         self._needed: set[str] | None = None
         self._due = dict.fromkeys(("history", "heartbeat", "restart"), 0.0)
         self._latency, self._posted = np.zeros(2), b""
-        self.board = Board("", time.time())
+        self.status = ServerStatus("", time.time())
         if settings.shadow:
             file.write(folder / "shadow", _servable(settings.shadow)[0].snapshot(), pack=False)
         self._take(self._state.model if self._state and self._state.model.exists() else settings.model, first=True)
         self._look_for_model()
-        if settings.pin and self.board.version != settings.pin:
-            raise InputError(f"Cannot pin version {settings.pin}: the model is version {self.board.version}.")
+        if settings.pin and self.status.version != settings.pin:
+            raise InputError(f"Cannot pin version {settings.pin}: the model is version {self.status.version}.")
         self._post()
 
     def _take(self, path: Path | str, first: bool = False) -> None:
         model, version = _servable(path)
-        if version == self.board.version or (self.settings.pin not in (None, version) and not first):
+        if version == self.status.version or (self.settings.pin not in (None, version) and not first):
             return
         needed = set(model.schema.required_features)
         if self._needed is not None and not needed <= self._needed:
@@ -63,8 +65,8 @@ class Supervisor:
         if self.settings.explore:
             model.spread(probe, steady=True)
         file.write(self.folder / version, model.snapshot(), pack=False)
-        old, self._needed = self.board.version, self._needed or needed
-        self.board.version, self.board.loaded_at = version, time.time()
+        old, self._needed = self.status.version, self._needed or needed
+        self.status.version, self.status.loaded_at = version, time.time()
         self._post()
         if old:
             (self.folder / old).unlink()  # workers keep what they have mapped
@@ -72,24 +74,26 @@ class Supervisor:
 
     def _look_for_model(self) -> None:
         try:
-            if self._shelf:
-                name = self._shelf.find(self.settings.pin) if self.settings.pin else self._shelf.get(LATEST).decode()
+            if self._registry:
+                name = (
+                    self._registry.find(self.settings.pin) if self.settings.pin else self._registry.get(LATEST).decode()
+                )
                 path, seen = self.folder / "download", name
             else:
                 path = self._state.model if self._state else Path(self.settings.model)
                 seen = str((path.stat().st_ino, path.stat().st_mtime_ns, path.stat().st_size))
             if seen == self._seen:
                 return
-            if self._shelf:
-                path.write_bytes(self._shelf.get(name))
+            if self._registry:
+                path.write_bytes(self._registry.get(name))
         except OSError:  # nothing is published yet, or its home is out of reach for now
             return
-        self._seen, self.board.refused = seen, None
+        self._seen, self.status.refused = seen, None
         try:
             self._take(path)
         except (InputError, OSError) as error:
-            self.board.refused = str(error)
-            log.error("model refused", extra={"fields": {"error": str(error), "model": self.board.version}})
+            self.status.refused = str(error)
+            log.error("model refused", extra={"fields": {"error": str(error), "model": self.status.version}})
 
     def _is_due(self, what: str, every: float) -> bool:
         due = time.monotonic() >= self._due[what]
@@ -97,50 +101,50 @@ class Supervisor:
             self._due[what] = time.monotonic() + every
         return due
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         """One round of everything. Called several times a second."""
         self._look_for_model()
         if self._sink and self._is_due("heartbeat", _HEARTBEAT_SECONDS):  # windows must close in quiet hours too
             self._sink.write([{REQUEST: uuid.uuid4().hex[:8], HEARTBEAT: time.time()}])
         if self._state:
-            self._tend_learner(self._state)
+            self._supervise_learner(self._state)
         if self._is_due("history", _HISTORY_SECONDS):
             self._note_figures()
         self._post()
 
-    def _tend_learner(self, state: Folder) -> None:
+    def _supervise_learner(self, state: StateFolder) -> None:
         with suppress(FileNotFoundError):
-            self.board.stream = msgspec.json.decode(state.status.read_bytes())
-        if self._learner and self._learner.poll() is not None and not self.board.stream.get("problem"):
-            self.board.stream["problem"] = f"The learner stopped with status {self._learner.returncode}. See the log."
+            self.status.stream = msgspec.json.decode(state.status.read_bytes())
+        if self._learner and self._learner.poll() is not None and not self.status.stream.get("problem"):
+            self.status.stream["problem"] = f"The learner stopped with status {self._learner.returncode}. See the log."
         if (not self._learner or self._learner.poll() is not None) and self._is_due("restart", _RESTART_SECONDS):
             self._learner = subprocess.Popen([sys.executable, "-m", "clickleaf.serve.learner", str(self.folder)])
-        learned = self.board.stream.get("event_time")
+        learned = self.status.stream.get("event_time")
         for path in state.path.glob("events/*/*.jsonl"):
             if isinstance(learned, float) and (int(path.name.partition("-")[0]) + 3) * FILE_SECONDS < learned:
                 path.unlink()
 
     def _note_figures(self) -> None:
-        samples = (s for metric in instruments.registry(lambda: self.board).collect() for s in metric.samples)
+        samples = (s for metric in instruments.registry(lambda: self.status).collect() for s in metric.samples)
         totals = np.zeros(2)
         for sample in samples:
             if sample.labels.get("route") in ("/v1/rank", "/v1/predict") and sample.name.endswith(("_sum", "_count")):
                 totals[int(sample.name.endswith("_count"))] += sample.value
         (seconds, requests), self._latency = (totals - self._latency).tolist(), totals
-        figures = {name: self.board.stream.get(name) for name in ("recent_ne", "recent_calibration", "click_coverage")}
+        figures = {name: self.status.stream.get(name) for name in ("recent_ne", "recent_calibration", "click_coverage")}
         point = {name: value if isinstance(value, float) else None for name, value in figures.items()} | {
             "time": time.time(),
             "latency_ms": 1000 * seconds / requests if requests else None,
-            "model_age": time.time() - self.board.loaded_at,
-            "tripped": float(self.board.stream.get("guard") in ("tripped", "paused")),
+            "model_age": time.time() - self.status.loaded_at,
+            "tripped": float(self.status.stream.get("guard") in ("tripped", "paused")),
         }
-        self.board.history = [*self.board.history[1 - _HISTORY_POINTS :], point]
+        self.status.history = [*self.status.history[1 - _HISTORY_POINTS :], point]
 
     def _post(self) -> None:
-        if (board := msgspec.json.encode(self.board)) != self._posted:
-            (draft := self.folder / "board.draft").write_bytes(board)
-            draft.replace(self.folder / "board")
-            self._posted = board
+        if (status := msgspec.json.encode(self.status)) != self._posted:
+            (temporary := self.folder / "status.temporary").write_bytes(status)
+            temporary.replace(self.folder / "status")
+            self._posted = status
 
     def stop(self) -> None:
         if self._learner:
@@ -150,6 +154,6 @@ class Supervisor:
 
 def _servable(path: Path | str) -> tuple[ClickModel, str]:
     model, version = load_versioned(path)
-    if not isinstance(model, ClickModel) or model.probe is None or model.config.format in ("vw", "libsvm", "libffm"):
+    if not isinstance(model, ClickModel) or model.probe is None or is_sparse(model.config.format):
         raise InputError(f"{path} cannot be served: a server takes a click model that was trained on named columns.")
     return model, version

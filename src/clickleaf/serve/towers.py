@@ -1,14 +1,13 @@
 """The cascade's cheap first stage: a context vector against item vectors computed ahead.
 
-The vectors come from a factorization machine that is taught to imitate the model, so any model can have them.
+The vectors come from a factorization machine that is trained to imitate the model, so any model can have them.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64
-from clickleaf.config import Config
+from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
 from clickleaf.features.inputs import Inputs
 from clickleaf.learners.fm import Fm
@@ -16,10 +15,11 @@ from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Encoder
 from clickleaf.model.pairing import paired
-from clickleaf.model.tuning import blueprint_for, learn_passes
+from clickleaf.runtime.arrays import F32, F64, I64
+from clickleaf.training.rate_search import learn_passes, learner_spec
 
-_LESSONS, _PASSES, _REFERENCES = 200_000, 3, 3
-_TRIALS_PER_LESSON = 3.0  # expected clicks a lesson: the model's p is exact, so it can bear more weight than a label
+_ROWS, _PASSES, _REFERENCES = 200_000, 3, 3
+_TRIALS_PER_ROW = 3.0  # expected clicks a row: the model's p is exact, so it can bear more weight than a label
 
 
 class Towers:
@@ -35,16 +35,16 @@ class Towers:
         everything = np.arange(len(items))
         references = random.integers(0, len(contexts), (_REFERENCES, 1))
         alone = np.mean([logits(reference, everything)[1] for reference in references], axis=0)
-        chosen = random.integers(0, len(items), _LESSONS)
-        rows, targets = logits(random.integers(0, len(contexts), _LESSONS), chosen)
-        trials = np.full(_LESSONS, _TRIALS_PER_LESSON / model.background)
-        self._encoder = Encoder(Inputs.plan(schema, replace(rows, clicks=np.resize([0.0, 1.0], _LESSONS)), [], 0))
-        lessons = self._encoder(
+        chosen = random.integers(0, len(items), _ROWS)
+        rows, targets = logits(random.integers(0, len(contexts), _ROWS), chosen)
+        trials = np.full(_ROWS, _TRIALS_PER_ROW / model.background)
+        self._encoder = Encoder(Inputs.plan(schema, replace(rows, clicks=np.resize([0.0, 1.0], _ROWS)), [], 0))
+        examples = self._encoder(
             replace(rows, clicks=sigmoid(targets) * trials, trials=trials), None, None, alone[chosen]
         )
         config = Config(learner="fm", factors=16, rate=0.15)
-        self._machine = Fm.create(blueprint_for(config, self._encoder, lessons, 20, on_base=False))
-        learn_passes(self._machine, [lessons], _PASSES)
+        self._machine = Fm.create(learner_spec(config, self._encoder, examples, 20, on_base=False))
+        learn_passes(self._machine, [examples], _PASSES)
         self._of_items = np.array([False, *(column.name in item_columns for column in schema.columns)])
         vectors, own = self._machine.tower(self._encoder(items, None, None, alone), self._of_items)
         self._vectors: F32 = np.ascontiguousarray(vectors.T)

@@ -11,25 +11,26 @@ import msgspec
 import numpy as np
 from starlette.concurrency import run_in_threadpool
 
-from clickleaf.errors import InputError
+from clickleaf.config.serving import ServerSettings
+from clickleaf.join.event_format import ITEM, REQUEST, SHOWN, SHOWN_AT, TIME
+from clickleaf.join.events import LOGGED_P, READINGS
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.errors import InputError
 from clickleaf.serve import instruments
 from clickleaf.serve.catalog import Catalog
 from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking
 from clickleaf.serve.ranking import Ranked, Ranker
 from clickleaf.serve.rows import features_of
-from clickleaf.serve.settings import Board, Settings
 from clickleaf.serve.sinks import Sink, open_sink
-from clickleaf.stream.conversion import LOGGED_P, READINGS
-from clickleaf.stream.events import ITEM, REQUEST, SHOWN, SHOWN_AT, TIME
+from clickleaf.serve.status import ServerStatus
 
 log = logging.getLogger("clickleaf")
 _TOWER_SECONDS = 600.0  # the first stage only shortlists, so it can be older than the model
 
 
 class _Version(msgspec.Struct):
-    """All that is needed of the board ten times a second."""
+    """All that is needed of the status ten times a second."""
 
     version: str
 
@@ -37,16 +38,16 @@ class _Version(msgspec.Struct):
 class Worker:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.settings = msgspec.json.decode((folder / "settings").read_bytes(), type=Settings)
+        self.settings = msgspec.json.decode((folder / "settings").read_bytes(), type=ServerSettings)
         self._catalog = Catalog(self.settings.catalog) if self.settings.catalog else None
         self._impressions, self._clicks = (open_sink(where) if where else None for where in self.settings.sinks())
         self._towers_made = 0.0
-        self.ranker = self._load(self.board().version, None)
+        self.ranker = self._load(self.status().version, None)
         self._shadow = Ranker(*file.map_in(folder / "shadow", ClickModel)) if self.settings.shadow else None
-        threading.Thread(target=self._follow_board, daemon=True).start()
+        threading.Thread(target=self._follow_status, daemon=True).start()
 
-    def board(self) -> Board:
-        return msgspec.json.decode((self.folder / "board").read_bytes(), type=Board)
+    def status(self) -> ServerStatus:
+        return msgspec.json.decode((self.folder / "status").read_bytes(), type=ServerStatus)
 
     def _load(self, version: str, before: Ranker | None) -> Ranker:
         """Warm before it takes a request."""
@@ -67,12 +68,12 @@ class Worker:
             ranker.rank(Rank(context=blank), self.settings.explore)
         return ranker
 
-    def _follow_board(self) -> None:
+    def _follow_status(self) -> None:
         while True:
             time.sleep(0.1)
             try:
                 if (
-                    version := msgspec.json.decode((self.folder / "board").read_bytes(), type=_Version).version
+                    version := msgspec.json.decode((self.folder / "status").read_bytes(), type=_Version).version
                 ) != self.ranker.version:
                     self.ranker = self._load(version, self.ranker)
             except (InputError, OSError) as error:  # a still newer version has replaced it

@@ -1,6 +1,6 @@
 """scikit-learn estimators."""
 
-from clickleaf.errors import needs_extra
+from clickleaf.runtime.errors import needs_extra
 
 with needs_extra("sklearn"):
     from clickleaf.sklearn.estimators import ClickClassifier, LeafEncoder, Treatment

@@ -11,14 +11,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from clickleaf.arrays import F64, Array
-from clickleaf.config import configure
+from clickleaf.config.training import configure
 from clickleaf.data.batch import Batch, offsets_of
 from clickleaf.data.log import Log
 from clickleaf.data.readers.frames import frame_columns
 from clickleaf.features.folds import Folds
-from clickleaf.model import training, transforming
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.arrays import F64, Array
+from clickleaf.training import transforming
+from clickleaf.training.train import fit, prepare
 
 _LABEL = "(label)"
 
@@ -87,7 +88,7 @@ class ClickClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         settings = {name: value for name, value in self.get_params().items() if name != "options"}
         log = self._log(X, y, str(self.learner).endswith("softmax"), **settings)
-        self.model_ = training.fit(log, training.prepare(log))
+        self.model_ = fit(log, prepare(log))
         return self
 
     def predict_proba(self, X: Any) -> F64:
@@ -144,14 +145,14 @@ class LeafEncoder(_Transformer):
 
     def _fit(self, X: Any, y: Any) -> Log:
         log = self._log(X, y, False, recipe="trees", trees=self.trees, leaves=self.leaves, seed=self.seed)
-        model = training.fit(log, training.prepare(log))
+        model = fit(log, prepare(log))
         assert isinstance(model, ClickModel) and model.steady.forest is not None
         self.model_, self.leaf_counts_ = model, model.steady.forest.trees.split_counts + 1
         return log
 
     def _encode(self, model: ClickModel, batches: list[Batch], folds: Folds | None) -> Any:
         leaves = np.concatenate(
-            [transforming.leaves(model, transforming.frame_of(model, batch, folds)).T for batch in batches]
+            [transforming.leaves(model, transforming.matrix_of(model, batch, folds)).T for batch in batches]
         )
         first = offsets_of(self.leaf_counts_)
         rows, trees = leaves.shape
@@ -179,15 +180,15 @@ class Treatment(_Transformer):
 
     def _fit(self, X: Any, y: Any) -> Log:
         log = self._log(X, y, False, seed=self.seed)
-        self.model_ = transforming.fit_treatments(training.prepare(log), log)
+        self.model_ = transforming.treatments_only(prepare(log), log)
         assert self.model_.design
         names = transforming.variable_names(self.model_, prune=False)
         self.p_values_ = dict(zip(names, self.model_.design.p_values.tolist(), strict=True))
         return log
 
     def _encode(self, model: ClickModel, batches: list[Batch], folds: Folds | None) -> Array:
-        frames = ((batch, transforming.frame_of(model, batch, folds)) for batch in batches)
-        return np.concatenate([transforming.variables(model, *part, self.prune) for part in frames], axis=1).T
+        matrices = ((batch, transforming.matrix_of(model, batch, folds)) for batch in batches)
+        return np.concatenate([transforming.variables(model, *part, self.prune) for part in matrices], axis=1).T
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         check_is_fitted(self)

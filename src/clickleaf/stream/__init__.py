@@ -1,1 +1,1 @@
-"""The live loop: join clicks to impressions, guard the stream, learn, publish."""
+"""The live loop: guard the joined rows, learn from them, and publish the model."""

@@ -7,14 +7,16 @@ import msgspec
 import numpy as np
 
 from clickleaf.data.batch import Bags, Batch
-from clickleaf.data.chunk import require_columns
+from clickleaf.data.parsing.chunk import require_columns
+from clickleaf.data.parsing.times import spell
 from clickleaf.data.schema import Column, Schema
-from clickleaf.data.times import spell
-from clickleaf.errors import InputError
 from clickleaf.model.click_model import ClickModel
-from clickleaf.stream.folder import Folder
-from clickleaf.stream.guard import Fault
+from clickleaf.model.loading import load
+from clickleaf.runtime.errors import InputError
+from clickleaf.stream.guard.guard import Fault, Guard
 from clickleaf.stream.loop import Loop
+from clickleaf.stream.scored_rows import score_rows
+from clickleaf.stream.state.folder import StateFolder
 from clickleaf.stream.trainer import Trainer
 
 
@@ -26,19 +28,17 @@ class Command(msgspec.Struct, omit_defaults=True):
 
 
 def learning_model(path: str) -> ClickModel:
-    from clickleaf.model.loading import load
-
     model = load(path)
     if not isinstance(model, ClickModel) or not model.learns:
         raise InputError(f"{path} cannot learn from clicks: it is a snapshot, or predicts one of many classes.")
     return model
 
 
-def carry_out(command: Command, loop: Loop, folder: Folder) -> str:
+def carry_out(command: Command, loop: Loop, folder: StateFolder) -> str:
     """Returns what was done, in words."""
     if command.action == "adopt":
         return _adopt(learning_model(command.model or ""), loop)
-    trainer, guard = loop.trainer, loop.watcher()
+    trainer, guard = loop.trainer, loop.ensure_guard()
     through = (trainer.learned_until or 0.0) + 1e-6
     if command.action == "pause":
         if not any(fault.by_operator for fault in guard.open_faults):
@@ -86,15 +86,17 @@ def _adopt(model: ClickModel, loop: Loop) -> str:
             dict(zip((c.name for c in old.number_columns), loop.guard.medians, strict=True)),
         )
         known = np.array([medians.get(column.name, 0.0) for column in model.schema.number_columns])
-        loop.guard = type(loop.guard).watching(model.schema, known, model.volatility)
+        loop.guard = Guard.watching(model.schema, known, model.volatility)
         loop.guard.faults, loop.guard.trips = [f for f in faults if f.end or f.by_operator or not f.signal], trips
-    loop.waiting = [loop.read(_recast(batch, old, model.schema)) for batch in loop.waiting]
-    loop.impressions.buffered = [_recast(batch, old, model.schema) for batch in loop.impressions.buffered]
-    return f"Adopted. The offsets and {loop.joiner.waiting:,} waiting impressions are kept."
+    joiner = loop.joiner
+    joiner.waiting = [score_rows(model, _recast(scored.rows, old, new), scored.served) for scored in joiner.waiting]
+    for impressions in joiner.impressions.buffered:
+        impressions.rows = _recast(impressions.rows, old, new)
+    return f"Adopted. The offsets and {joiner.hash_queue.waiting:,} waiting impressions are kept."
 
 
 def _recast(batch: Batch, old: Schema, new: Schema) -> Batch:
-    """Rows under another model's columns. If it needs one that was not kept, they are joined but teach nothing."""
+    """Rows under another model's columns. If it needs one that was not kept, they are joined but not learned."""
 
     def places(was: list[Column], now: list[Column]) -> list[int]:
         known = {(column.name, column.any_case): place for place, column in enumerate(was)}

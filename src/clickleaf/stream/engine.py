@@ -9,20 +9,21 @@ from typing import Any
 
 import msgspec
 
-from clickleaf import progress
-from clickleaf.errors import InputError, without_secrets
-from clickleaf.files import PathLike, replacing
+from clickleaf.config.streaming import StreamSettings
+from clickleaf.join.reader import Reader
+from clickleaf.join.transports import open_source
+from clickleaf.join.transports.base import Decoder, SourceDownError
+from clickleaf.join.windowed import MemoryLimitError, WindowedJoin
 from clickleaf.model import file
+from clickleaf.runtime import progress
+from clickleaf.runtime.errors import InputError, without_secrets
+from clickleaf.runtime.files import PathLike, replacing
 from clickleaf.stream.commands import Command, carry_out, learning_model
-from clickleaf.stream.folder import Folder, FolderInUseError
-from clickleaf.stream.joining import OutOfRoomError
 from clickleaf.stream.loop import Loop
-from clickleaf.stream.publishing import Shelf
-from clickleaf.stream.reading import Reader
-from clickleaf.stream.settings import Settings
-from clickleaf.stream.sources import open_source
-from clickleaf.stream.sources.base import Decoder, SourceDownError
+from clickleaf.stream.state.folder import FolderInUseError, StateFolder
+from clickleaf.stream.state.registry import ModelRegistry
 from clickleaf.stream.status import status_of
+from clickleaf.stream.trainer import Trainer
 
 _IDLE_SECONDS, _LONGEST_BACKOFF = 0.1, 30.0
 _BUSY_CHECKPOINT_SECONDS = 3.0
@@ -47,14 +48,11 @@ class Stream:
         decoder: Decoder | None = None,
         **settings: Any,
     ) -> None:
-        self._model, self._sources, self._decoder = (
-            str(model),
-            list(map(str, filter(None, (impressions, clicks)))),
-            decoder,
-        )
+        self._model, self._decoder = str(model), decoder
+        self._sources = list(map(str, filter(None, (impressions, clicks))))
         self._settings: dict[str, Any] = settings | {"joined": clicks is None}
-        self._shelf = Shelf(publish) if publish else None
-        self.folder, self.stopping = Folder(state), threading.Event()
+        self._registry = ModelRegistry(publish) if publish else None
+        self.folder, self.stopping = StateFolder(state), threading.Event()
         self.status: dict[str, Any] = {}
         self._saved_at, self._saving_took, self._unsaved = time.monotonic(), 0.0, True
 
@@ -71,26 +69,26 @@ class Stream:
             stack.enter_context(_noting_failure(self.folder))
             loop = self._open()
             stack.callback(loop.stop_regrowing)
-            reader = Reader(loop, sources, lambda: loop.model.schema, loop.convert)
+            reader = Reader(loop.joiner, sources, lambda: loop.model.schema, loop.parse)
             try:
                 self._follow(loop, reader, until_end)
-            except OutOfRoomError:
+            except MemoryLimitError:
                 self._checkpoint(loop, reader)
                 raise
-            if until_end and not self.stopping.is_set() and (end := loop.end()) is not None:
+            if until_end and not self.stopping.is_set() and (end := loop.joiner.end()) is not None:
                 self._finish(loop, end + 1e-6 + (loop.settings.window if complete else 0))
             self._checkpoint(loop, reader)
         return self.status
 
     def _open(self) -> Loop:
-        self.folder.remove_drafts()
+        self.folder.remove_temporaries()
         if not self.folder.checkpoint.exists():
             model = learning_model(self._model)
-            return Loop.new(model, Settings.of(model.config, **self._settings))
+            return Loop(WindowedJoin.empty(StreamSettings.of(model.config, **self._settings)), Trainer(model))
         progress.note(f"Resuming from {self.folder.path}, with the model that it has. `state adopt` changes that.")
-        loop: Loop = file.read(self.folder.checkpoint, Loop)[0]
-        loop.settings = Settings.of(loop.model.config, loop.settings, **self._settings)
-        loop.joiner.horizon = max(loop.settings.horizon, loop.settings.window)
+        loop: Loop = self.folder.read_checkpoint(Loop)
+        loop.joiner.settings = StreamSettings.of(loop.model.config, loop.settings, **self._settings)
+        loop.joiner.hash_queue.horizon = max(loop.settings.horizon, loop.settings.window)
         self.folder.remove_all_but(loop.files())
         return loop
 
@@ -118,14 +116,14 @@ class Stream:
                     self.stopping.wait(backoff or _IDLE_SECONDS)
 
     def _step(self, loop: Loop, now: float) -> None:
-        loop.check_room()
+        loop.joiner.check_memory()
         loop.step(now, self.folder)
         self._unsaved = True
 
     def _finish(self, loop: Loop, end: float) -> None:
         """No later event can be out of order, so time runs on to the last one."""
-        while loop.now is None or loop.now < end:
-            self._step(loop, min(loop.next_boundary(), end))
+        while loop.joiner.now is None or loop.joiner.now < end:
+            self._step(loop, min(loop.joiner.next_boundary(), end))
 
     def _obey(self, loop: Loop, reader: Reader) -> None:
         for path in sorted(self.folder.commands.glob("[!.]*.command")):
@@ -142,16 +140,16 @@ class Stream:
         loop.dead_letter_bytes = self.folder.append_dead_letters(reader.dead_letters, loop.dead_letter_bytes)
         reader.dead_letters.clear()
         self.status = _save(loop, self.folder)
-        if self._shelf and loop.now is not None:
+        if self._registry and loop.joiner.now is not None:
             try:
-                self._shelf.publish(loop.model, loop.now)
+                self._registry.publish(loop.model, loop.joiner.now)
             except OSError as error:
                 progress.note(f"Cannot publish, and will try again with the next version: {error}")
         self._saved_at, self._unsaved = time.monotonic(), False
         self._saving_took = self._saved_at - started
 
 
-def _save(loop: Loop, folder: Folder) -> dict[str, Any]:
+def _save(loop: Loop, folder: StateFolder) -> dict[str, Any]:
     folder.settle()
     file.write(folder.checkpoint, loop)
     folder.remove_all_but(loop.files())
@@ -161,7 +159,7 @@ def _save(loop: Loop, folder: Folder) -> dict[str, Any]:
 
 
 @contextmanager
-def _noting_failure(folder: Folder) -> Iterator[None]:
+def _noting_failure(folder: StateFolder) -> Iterator[None]:
     """The last status would otherwise go on saying that all is well."""
     try:
         yield
@@ -173,11 +171,11 @@ def _noting_failure(folder: Folder) -> Iterator[None]:
 
 
 def _write_json(path: PathLike, value: Any) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(msgspec.json.encode(value))
+    with replacing(path) as temporary:
+        temporary.write_bytes(msgspec.json.encode(value))
 
 
-def _obeyed(command: Command, loop: Loop, folder: Folder) -> dict[str, str]:
+def _obeyed(command: Command, loop: Loop, folder: StateFolder) -> dict[str, str]:
     try:
         return {"done": carry_out(command, loop, folder)}
     except InputError as error:
@@ -186,12 +184,12 @@ def _obeyed(command: Command, loop: Loop, folder: Folder) -> dict[str, str]:
 
 def send(state: PathLike, command: Command, patience: float = 120.0) -> str:
     """Have the stream carry out a command, or do it here if the stream is not running. Returns what was done."""
-    folder = Folder(state)
+    folder = StateFolder(state)
     if not folder.checkpoint.exists():
         raise InputError(f"{state} holds no stream's state.")
     try:
         with folder:
-            loop: Loop = file.read(folder.checkpoint, Loop)[0]
+            loop: Loop = folder.read_checkpoint(Loop)
             done = carry_out(command, loop, folder)
             _save(loop, folder)
             return done

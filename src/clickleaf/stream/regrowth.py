@@ -4,20 +4,22 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from functools import cached_property
 
 import msgspec
 
 from clickleaf.data.batch import Batch
-from clickleaf.data.spool import Spool
-from clickleaf.errors import InputError
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.metrics import losses, observed
 from clickleaf.model.click_model import ClickModel
-from clickleaf.parallel import die_with_parent
-from clickleaf.stream.folder import Folder
-from clickleaf.stream.guard import Guard
-from clickleaf.stream.trainer import Kept, Trainer
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.parallel import die_with_parent
+from clickleaf.stream.guard.guard import Guard
+from clickleaf.stream.scored_rows import training_examples
+from clickleaf.stream.state.folder import StateFolder
+from clickleaf.stream.trainer import StoredFile, Trainer
+from clickleaf.training.checkpoints import Checkpoints
+from clickleaf.training.pipeline import fit_clicks
 
 TRIAL_SHARE = 1 / 12
 """Of the regrowth period: how long new trees have to grow, and the rows that they are tried on."""
@@ -27,14 +29,14 @@ _LEAST_ROWS = 2000
 class Regrowth(msgspec.Struct, dict=True):
     """It starts and ends at fixed event times, so the result does not depend on how long growing takes."""
 
-    point: Kept
-    segments: list[Kept]
+    point: StoredFile
+    segments: list[StoredFile]
     guard: Guard
     """As it was at the start, for its faults."""
     decide_at: float
 
     @classmethod
-    def plan(cls, trainer: Trainer, guard: Guard, now: float, period: float, folder: Folder) -> "Regrowth | None":
+    def plan(cls, trainer: Trainer, guard: Guard, now: float, period: float, folder: StateFolder) -> "Regrowth | None":
         if not trainer.model.treatments or trainer.logged < _LEAST_ROWS:
             return None
         point = trainer.mark(folder, trainer.learned_until or now)
@@ -55,7 +57,7 @@ class Regrowth(msgspec.Struct, dict=True):
     def _children(self) -> list[subprocess.Popen[bytes]]:
         return []
 
-    def start(self, folder: Folder) -> None:
+    def start(self, folder: StateFolder) -> None:
         """Not by multiprocessing, which would run the user's script again."""
         if not self._children and not (folder.kept / self.name).exists():
             folder.keep(f"{self.name}.job", self)
@@ -66,7 +68,7 @@ class Regrowth(msgspec.Struct, dict=True):
             child.kill()
             child.wait()
 
-    def decide(self, trainer: Trainer, guard: Guard, folder: Folder) -> bool:
+    def decide(self, trainer: Trainer, guard: Guard, folder: StateFolder) -> bool:
         """Both models are scored frozen, on rows that came after both. The winner then learns those rows."""
         self.start(folder)
         for child in self._children:
@@ -77,17 +79,15 @@ class Regrowth(msgspec.Struct, dict=True):
             return False
         incumbent: ClickModel = folder.fetch(self.point.name, ClickModel)
         gain = sum(
-            _loss(incumbent, b) - _loss(candidate, b) for b in trainer.rows_after(self.point.rows, guard, folder)
+            _loss(incumbent, b.rows) - _loss(candidate, b.rows)
+            for b in trainer.rows_after(self.point.rows, guard, folder)
         )
         if not gain > 0:
             return False
         for batch in trainer.rows_after(self.point.rows, guard, folder):
-            candidate.learn(batch)
-        candidate.history, candidate.rows, candidate.files = (
-            trainer.model.history,
-            trainer.model.rows,
-            trainer.model.files,
-        )
+            candidate.learn(training_examples(candidate, batch))
+        live = trainer.model
+        candidate.history, candidate.rows, candidate.files = live.history, live.rows, live.files
         trainer.model = candidate
         trainer.mark(folder, trainer.learned_until or self.point.time)
         return True
@@ -98,19 +98,17 @@ def _loss(model: ClickModel, batch: Batch) -> float:
 
 
 def _grow(path: str, job_name: str) -> None:
-    from clickleaf.model.fitting import Fitting
-
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)
-    folder = Folder(path)
+    folder = StateFolder(path)
     job: Regrowth = folder.fetch(job_name, Regrowth)
     live: ClickModel = folder.fetch(job.point.name, ClickModel)
     schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
     rows = Trainer(live, segments=job.segments).rows_after(0, job.guard, folder)
-    with Spool.of((replace(batch, notes={}) for batch in rows), live.config.memory_bytes // 3) as spool:
+    with PartitionedLog.of((batch.rows for batch in rows), live.config.memory_bytes // 3) as partitions:
         try:
-            candidate = Fitting(schema, spool, live).run()
+            candidate = fit_clicks(schema, partitions, Checkpoints(), live)
         except InputError:  # too few clicks to learn from
             candidate = None
     folder.keep(job.name, candidate)

@@ -1,25 +1,28 @@
 """Learning from joined rows, in a way that can be undone."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import msgspec
 import numpy as np
 
-from clickleaf.data.batch import Batch, at_least
+from clickleaf.data.batch import PIECE_ROWS, at_least
 from clickleaf.metrics import entropy, losses, observed
 from clickleaf.model.click_model import ClickModel
-from clickleaf.stream.folder import Folder
-from clickleaf.stream.forecasts import SERVED, lessons, without_leaves
-from clickleaf.stream.guard import Guard
+from clickleaf.runtime import parallel
+from clickleaf.stream.guard.guard import Guard
+from clickleaf.stream.scored_rows import ScoredRows, training_examples
+from clickleaf.stream.state.folder import StateFolder
 
 _POINT_SPACING, _POINTS = 6 * 3600.0, 5
 _SEGMENT_BYTES, _LOGGED_ROWS = 64 << 20, 8192
 _SCORE_HALF_LIFE = 6 * 3600.0
 
 
-class Kept(msgspec.Struct, frozen=True):
+class StoredFile(msgspec.Struct, frozen=True):
     """A file in the state folder."""
 
     name: str
@@ -35,8 +38,9 @@ class RunningScores(msgspec.Struct):
     overall: tuple[float, ...] = (0.0,) * 4
     recent: tuple[float, ...] = (0.0,) * 4
 
-    def add(self, batch: Batch, elapsed: float) -> None:
-        p = observed(batch.notes[SERVED], 1.0, batch.coverage)
+    def add(self, scored: ScoredRows, elapsed: float) -> None:
+        batch = scored.rows
+        p = observed(scored.served, 1.0, batch.coverage)
         sums = np.array(
             [losses(p, batch.clicks, batch.trials).sum(), batch.trials.sum(), p @ batch.trials, batch.clicks.sum()]
         )
@@ -59,44 +63,51 @@ class Trainer(msgspec.Struct):
     model: ClickModel
     logged: int = 0
     learned_until: float | None = None
-    segments: list[Kept] = []
-    unwritten: list[Batch] = []
-    points: list[Kept] = []
+    segments: list[StoredFile] = []
+    unwritten: list[ScoredRows] = []
+    points: list[StoredFile] = []
     files_made: int = 0
     scores: RunningScores = msgspec.field(default_factory=RunningScores)
 
-    def take(self, batch: Batch, guard: Guard, now: float, folder: Folder) -> None:
+    def take(self, batch: ScoredRows, guard: Guard, now: float, folder: StateFolder) -> None:
         """Log released rows and learn from them. `now` is the time by which their labels were known."""
         if not self.points:
             self.mark(folder, float(batch.time.min()) - 1e-3)
-        batch = replace(batch, serial=self.logged + np.arange(len(batch)))
-        self.unwritten.append(without_leaves(batch))
+        batch.rows = replace(batch.rows, serial=self.logged + np.arange(len(batch)))
+        self.unwritten.append(batch.without_leaves())
         self.logged += len(batch)
         latest = float(batch.time.max())
         clean = _clean(batch, guard)
         if len(clean):
             self.scores.add(clean, max(latest - (self.learned_until or latest), 0))
-            self.model.learn_known(clean, now, lessons)
+            self._learn(clean, now)
         self.learned_until = max(latest, self.learned_until or latest)
         if latest // _POINT_SPACING > self.points[-1].time // _POINT_SPACING:
             self.mark(folder, latest)
         elif sum(part.nbytes for part in self.unwritten[-1:]) * len(self.unwritten) > _SEGMENT_BYTES:
             self.write_log(folder)
 
+    def _learn(self, scored: ScoredRows, now: float) -> None:
+        model = self.model
+        jobs = [partial(model.learn, training_examples(model, scored))]
+        jobs += [partial(model.history.count, scored.rows, now)] if model.history else []
+        parallel.side_by_side(operator.call, jobs, model.config.threads if len(scored) > PIECE_ROWS else 1)
+        model.rows += len(scored)
+
     def _name(self, kind: str) -> str:
         self.files_made += 1
         return f"{kind}-{self.files_made:08d}"
 
-    def write_log(self, folder: Folder) -> None:
+    def write_log(self, folder: StateFolder) -> None:
         if self.unwritten:
-            segment = Kept(self._name("joined"), self.logged, self.learned_until or 0.0)
+            segment = StoredFile(self._name("joined"), self.logged, self.learned_until or 0.0)
             folder.keep_meanwhile(segment.name, list(at_least(_LOGGED_ROWS, self.unwritten)))
             self.segments, self.unwritten = [*self.segments, segment], []
 
-    def mark(self, folder: Folder, time: float) -> Kept:
+    def mark(self, folder: StateFolder, time: float) -> StoredFile:
         """Make a restore point."""
         self.write_log(folder)
-        point = Kept(self._name("model"), self.logged, time)
+        point = StoredFile(self._name("model"), self.logged, time)
         folder.keep(point.name, self.model)
         self.points = [*self.points, point]
         while self.points[1:] and self.points[1].time < time - _POINTS * _POINT_SPACING:
@@ -107,21 +118,21 @@ class Trainer(msgspec.Struct):
         needed = self.points[0].rows if self.points else self.logged
         self.segments = [segment for segment in self.segments if segment.time >= before or segment.rows > needed]
 
-    def rows_after(self, first: int, guard: Guard, folder: Folder) -> Iterator[Batch]:
+    def rows_after(self, first: int, guard: Guard, folder: StateFolder) -> Iterator[ScoredRows]:
         """Logged rows that are not suspect. `first` is where a restore point stands."""
-        written = (folder.fetch(segment.name, list[Batch]) for segment in self.segments if segment.rows > first)
+        written = (folder.fetch(segment.name, list[ScoredRows]) for segment in self.segments if segment.rows > first)
         return filter(len, (_clean(batch, guard) for batch in chain(chain.from_iterable(written), self.unwritten)))
 
-    def undo(self, since: float, guard: Guard, window: float, folder: Folder) -> None:
+    def undo(self, since: float, guard: Guard, window: float, folder: StateFolder) -> None:
         """Go back to before `since`, and relearn what is still trusted."""
         if not self.points or since > (self.learned_until or since):
             return
         self.points = [point for point in self.points if point.time < since] or self.points[:1]
         self.model = folder.fetch(self.points[-1].name, ClickModel)
         for batch in self.rows_after(self.points[-1].rows, guard, folder):
-            self.model.learn_known(batch, float(batch.time.max()) + window)
+            self._learn(batch, float(batch.time.max()) + window)
 
 
-def _clean(batch: Batch, guard: Guard) -> Batch:
-    suspect = guard.suspects(batch)
+def _clean(batch: ScoredRows, guard: Guard) -> ScoredRows:
+    suspect = guard.suspects(batch.rows)
     return batch.take(~suspect) if suspect.any() else batch

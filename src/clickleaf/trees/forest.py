@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf import parallel
-from clickleaf.arrays import F64, I32, Array
-from clickleaf.errors import InputError
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F64, I32, Array
+from clickleaf.runtime.errors import InputError
 from clickleaf.trees import importers
 from clickleaf.trees.kernels import predict_one, route
 from clickleaf.trees.layout import Layout, for_float32, lay_out

@@ -4,18 +4,16 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from clickleaf import parallel, progress
-from clickleaf.arrays import F32, F64
-from clickleaf.errors import InputError
+from clickleaf.cluster.executor import CollectiveRank
+from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F32, F64
+from clickleaf.runtime.errors import InputError
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.tree import Trees
-
-if TYPE_CHECKING:
-    from clickleaf.cluster.gang import Seat
 
 MOST_TREES = 2000
 _SPINS = "GOMP_SPINCOUNT"
@@ -24,8 +22,8 @@ _MOST_LEAST_ROWS, _MOST_L2 = 60, 20
 _WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
 
 
-class Rows(NamedTuple):
-    frame: F32
+class TreeRows(NamedTuple):
+    matrix: F32
     """Shape (features, rows)."""
     clicks: F64
     trials: F64
@@ -34,7 +32,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Style:
+class TreeParameters:
     leaves: int
     rate: float = 0.1
     feature_share: float = 1.0
@@ -63,12 +61,17 @@ class Grower:
     """Bins the rows once, for any number of forests, which may grow at the same time."""
 
     def __init__(
-        self, rows: Rows, seed: int, threads: int, coarse: Sequence[bool] = (), network: dict[str, Any] | None = None
+        self,
+        rows: TreeRows,
+        seed: int,
+        threads: int,
+        coarse: Sequence[bool] = (),
+        network: dict[str, Any] | None = None,
     ) -> None:
         """Features that are `coarse` get fewer thresholds, which makes growing and scoring quicker."""
         self.lightgbm = load_lightgbm()
-        self.features, self.rows = rows.frame.shape
-        self.threads = threads if rows.frame.size > _WORTH_THREADS else 1
+        self.features, self.rows = rows.matrix.shape
+        self.threads = threads if rows.matrix.size > _WORTH_THREADS else 1
         self.settings = {
             "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
             "min_data_in_leaf": int(np.clip(self.rows // 100, 2, _MOST_LEAST_ROWS)),
@@ -87,33 +90,33 @@ class Grower:
         if not network:  # where bins are agreed on, once it is up
             self.data.construct()
 
-    def _dataset(self, rows: Rows, reference: Any = None) -> Any:
+    def _dataset(self, rows: TreeRows, reference: Any = None) -> Any:
         shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
         weights = None if (rows.trials == 1).all() else rows.trials
         return self.lightgbm.Dataset(
-            rows.frame.T, shares, reference, weights, init_score=rows.base, params=self.settings | self._threading()
+            rows.matrix.T, shares, reference, weights, init_score=rows.base, params=self.settings | self._threading()
         )
 
     def _threading(self) -> dict[str, int]:
         """LightGBM has one count for the whole process, so all that runs at once must name the same."""
         return {"num_threads": parallel.thread_count(self.threads)}
 
-    def _parameters(self, style: Style) -> dict[str, Any]:
+    def _parameters(self, parameters: TreeParameters) -> dict[str, Any]:
         return self.settings | {
             **self._threading(),
-            "num_leaves": style.leaves,
-            "learning_rate": style.rate,
-            "feature_fraction": min(1.0, max(style.feature_share, 5 / self.features)),
-            "extra_trees": style.random_thresholds,
+            "num_leaves": parameters.leaves,
+            "learning_rate": parameters.rate,
+            "feature_fraction": min(1.0, max(parameters.feature_share, 5 / self.features)),
+            "extra_trees": parameters.random_thresholds,
         }
 
-    def grow(self, style: Style, trees: int | None, held_out: Rows | None = None) -> Forest:
+    def grow(self, parameters: TreeParameters, trees: int | None, held_out: TreeRows | None = None) -> Forest:
         """Without a count of `trees`, as many as do best on `held_out`."""
         watched = [] if trees or held_out is None else [self._dataset(held_out, self.data)]
         with progress.task("Growing trees", trees) as advance:
-            stopping = [self._stopping(style)] if watched else []
+            stopping = [self._stopping(parameters)] if watched else []
             booster = self.lightgbm.train(
-                self._parameters(style),
+                self._parameters(parameters),
                 self.data,
                 trees or MOST_TREES,
                 watched,
@@ -122,7 +125,7 @@ class Grower:
         forest = Forest.from_lightgbm(booster)
         return forest if forest.trees.feature.size else Forest(Trees.of([], [], self.features))
 
-    def cross_validate(self, style: Style) -> tuple[int, float]:
+    def cross_validate(self, parameters: TreeParameters) -> tuple[int, float]:
         """The best count of trees and its loss, where a held-out tenth would be too few rows to tell."""
         self.data.params |= self._threading()  # for the folds' subsets
         folds = min(4, self.rows)
@@ -130,27 +133,29 @@ class Grower:
         splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(folds)]
         with progress.task("Choosing how many trees to grow"):
             curves = self.lightgbm.cv(
-                self._parameters(style), self.data, 500, splits, callbacks=[self._stopping(style)]
+                self._parameters(parameters), self.data, 500, splits, callbacks=[self._stopping(parameters)]
             )
         losses = np.array(curves["valid cross_entropy-mean"])
         count = 1 + int(np.argmax(losses <= losses[-1] + 1 / self.rows))  # the last nat gained is mostly luck
         return count, float(losses[count - 1])
 
-    def _stopping(self, style: Style) -> Any:
-        return self.lightgbm.early_stopping(round(3 / style.rate), verbose=False, min_delta=1e-6)
+    def _stopping(self, parameters: TreeParameters) -> Any:
+        return self.lightgbm.early_stopping(round(3 / parameters.rate), verbose=False, min_delta=1e-6)
 
 
-def grow_as_one_of(style: Style, count: int, seed: int, coarse: list[bool], parts: list[Rows], seat: "Seat") -> Trees:
+def grow_in_collective(
+    parameters: TreeParameters, count: int, seed: int, coarse: list[bool], parts: list[TreeRows], rank: CollectiveRank
+) -> Trees:
     """One copy's part in LightGBM's data-parallel training. Every copy ends with the same trees."""
     network = {
         "tree_learner": "data",
-        "machines": ",".join(seat.peers),
-        "num_machines": len(seat.peers),
-        "local_listen_port": seat.port,
+        "machines": ",".join(rank.peers),
+        "num_machines": len(rank.peers),
+        "local_listen_port": rank.port,
         "pre_partition": True,
         "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
         "lambda_l2": _MOST_L2,
     }
-    rows = Rows._make(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    rows = TreeRows._make(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
     parts.clear()
-    return Grower(rows, seed, seat.threads, coarse, network).grow(style, count).trees
+    return Grower(rows, seed, rank.threads, coarse, network).grow(parameters, count).trees

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from clickleaf.arrays import F64, Array
-from clickleaf.errors import InputError
 from clickleaf.metrics import logit
+from clickleaf.runtime.arrays import F64, Array
+from clickleaf.runtime.errors import InputError
 from clickleaf.trees.tree import CATEGORICAL, MEMBERS_GO_RIGHT, MISSING_GOES_RIGHT, ZERO_IS_MISSING, Tree, Trees
 
 LIGHTGBM_ZERO = float(np.float32(1e-35))

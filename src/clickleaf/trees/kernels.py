@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from clickleaf.arrays import F64, I32, I64, U8, Array, signed, unsigned
-from clickleaf.binning import count_edges_below
-from clickleaf.jit import kernel
+from clickleaf.features.binning import count_edges_below
+from clickleaf.runtime.arrays import F64, I32, I64, U8, Array, signed, unsigned
+from clickleaf.runtime.jit import kernel
 from clickleaf.trees.importers import LIGHTGBM_ZERO
 from clickleaf.trees.layout import ADD, LANE, LEFT, LIMIT, MASK, RIGHT, Layout
 from clickleaf.trees.sweep import BLOCK, sweep

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickleaf.arrays import F64, I32, I64, U8, Array, allocate
 from clickleaf.data.batch import offsets_of
-from clickleaf.jit import kernel
+from clickleaf.runtime.arrays import F64, I32, I64, U8, Array, allocate
+from clickleaf.runtime.jit import kernel
 from clickleaf.trees.tree import CATEGORICAL, MEMBERS_GO_RIGHT, MISSING_GOES_RIGHT, ZERO_IS_MISSING, Trees
 
 LANE_THRESHOLDS = 254

@@ -12,7 +12,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 
-from clickleaf.intrinsics import BYTE, INT, address, operation, repeated
+from clickleaf.runtime.intrinsics import BYTE, INT, address, operation, repeated
 from clickleaf.trees.layout import LANE
 
 BLOCK = 256

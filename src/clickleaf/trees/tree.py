@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from clickleaf.arrays import F64, I32, I64, U8, Array, require, within
 from clickleaf.data.batch import offsets_of
+from clickleaf.runtime.arrays import F64, I32, I64, U8, Array, require, within
 
 MISSING_GOES_RIGHT, ZERO_IS_MISSING, CATEGORICAL, MEMBERS_GO_RIGHT = 1, 2, 4, 8
 MAX_CATEGORY = 1 << 24

@@ -3,7 +3,7 @@
 import codecs
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, NamedTuple
@@ -11,13 +11,16 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickleaf import stores
-from clickleaf.data.paths import STDIN, compression_of
+from clickleaf.config.training import Format
+from clickleaf.data.readers.paths import STDIN, compression_of
 from clickleaf.data.readers.plain_cells import count_lines
-from clickleaf.errors import InputError
+from clickleaf.runtime import stores
+from clickleaf.runtime.errors import InputError
 
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
+PIECE_BYTES = 64 << 20
+_COMPRESSED_PIECES = 8  # times as large: each is reached only by unpacking all that comes before it
 
 
 class Span(NamedTuple):
@@ -27,6 +30,18 @@ class Span(NamedTuple):
     stop: int
     first: int
     """The number of its first line or row."""
+
+
+class Reading(NamedTuple):
+    """What a reader is told besides the path."""
+
+    form: Format
+    names: Collection[str] = ()
+    """Columns that the file is known to have."""
+    everything: bool = True
+    """Otherwise it may leave out the other columns."""
+    decimal: str | None = None
+    span: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -59,15 +74,16 @@ def read_blocks(path: str, quoted: bool = False, span: Span | None = None) -> It
     return (block for block, _ in _blocks(path, quoted, span or Span(0, sys.maxsize, 1)))
 
 
-def cut_lines(path: str, quoted: bool, size: int) -> Iterator[Span]:
-    """Runs of whole blocks, of about so many bytes."""
-    span = Span(0, 0, 1)
-    for block, end in _blocks(path, quoted, Span(0, sys.maxsize, 1)):
-        if span.stop - span.start >= size:
-            yield span
-            span = Span(span.stop, end, block.first_line)
-        span = span._replace(stop=end)
-    yield span
+def cut(path: str, form: Format) -> list[Span | None]:
+    """Runs of whole blocks."""
+    if stores.size_of(path) <= PIECE_BYTES:
+        return [None]
+    size, spans = PIECE_BYTES * (_COMPRESSED_PIECES if compression_of(path) else 1), [Span(0, 0, 1)]
+    for block, end in _blocks(path, form == "csv", Span(0, sys.maxsize, 1)):
+        if spans[-1].stop - spans[-1].start >= size:
+            spans.append(Span(spans[-1].stop, end, block.first_line))
+        spans[-1] = spans[-1]._replace(stop=end)
+    return list(spans)
 
 
 def _blocks(path: str, quoted: bool, span: Span) -> Iterator[tuple[Block, int]]:

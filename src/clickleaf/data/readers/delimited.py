@@ -1,7 +1,7 @@
 """CSV and TSV, as programs write them and as spreadsheets save them."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 
@@ -9,66 +9,66 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from clickleaf.arrays import U8, Array, Bools
-from clickleaf.data.arrow import equal_to, from_numpy, plain_columns, spans_of, text_buffers
-from clickleaf.data.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.blocks import Block, Span, read_blocks
-from clickleaf.data.readers.layout import Layout, find_layout, records
+from clickleaf.data.parsing.arrow import equal_to, from_numpy, plain_columns, spans_of, text_buffers
+from clickleaf.data.parsing.chunk import Chunk, PendingChunk
+from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.blocks import cut as cut
+from clickleaf.data.readers.dialect import Dialect, find_dialect, records
 from clickleaf.data.readers.plain_cells import PlainCells
-from clickleaf.errors import InputError, shown
+from clickleaf.runtime.arrays import U8, Array, Bools
+from clickleaf.runtime.errors import InputError, shown
 
 _NUMBER = re.compile(r"[-+.,\d\s]*|NA|null")
 
 
-def read_delimited(
-    path: str, expected: Collection[str], criteo: bool, decimal: str | None, span: Span | None
-) -> Iterator[PendingChunk]:
+def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
+    criteo, span = reading.form == "criteo", reading.span
     later = span is not None and span.start > 0
     blocks = read_blocks(path, not criteo, None if later else span)
     first = next(blocks, None)
     if first is None or not first.data.strip():
         raise InputError(f"{first.source if first else path} is empty.")
-    layout, body = find_layout(first, expected, criteo, decimal)
+    dialect, body = find_dialect(first, reading.names, criteo, reading.decimal)
     for block in read_blocks(path, not criteo, span) if later else chain([body], blocks):
-        yield partial(parse_block, block, layout)
+        yield partial(parse_block, block, dialect)
 
 
-def parse_block(block: Block, layout: Layout) -> Chunk:
+def parse_block(block: Block, dialect: Dialect) -> Chunk:
     block.check_encoding()
 
     def locate(row: int) -> str:
-        return block.at(next(islice(records(block, layout), row, None), (row, []))[0])
+        return block.at(next(islice(records(block, dialect), row, None), (row, []))[0])
 
-    plain = PlainCells.split(block.data, block.lines, layout.names, layout.separator, layout.quoted)
+    plain = PlainCells.split(block.data, block.lines, dialect.names, dialect.separator, dialect.quoted)
     if plain is not None and not plain.may_repeat_header():
-        return Chunk(block.source, block.lines, plain, locate, layout.decimal)
-    columns = split_with_arrow(block, layout)
+        return Chunk(block.source, block.lines, plain, locate, dialect.decimal)
+    columns = split_with_arrow(block, dialect)
     blank = _blank_rows(columns)
-    if (skipped := blank | _header_rows(columns, layout)).any():
+    if (skipped := blank | _header_rows(columns, dialect)).any():
         columns = [column.filter(from_numpy(~skipped)) for column in columns]
-    if len(skipped) < block.lines + (not block.data.endswith(b"\n")) and layout.quoted and b'"' in block.data:
-        _refuse_swallowed_rows(columns, layout.separator, locate)
-    named = {name: column for name, column in zip(layout.names, columns, strict=True) if name}
-    return Chunk(block.source, len(columns[0]), named, locate, layout.decimal, skipped_empty_rows=bool(blank.any()))
+    if len(skipped) < block.lines + (not block.data.endswith(b"\n")) and dialect.quoted and b'"' in block.data:
+        _refuse_swallowed_rows(columns, dialect.separator, locate)
+    named = {name: column for name, column in zip(dialect.names, columns, strict=True) if name}
+    return Chunk(block.source, len(columns[0]), named, locate, dialect.decimal, skipped_empty_rows=bool(blank.any()))
 
 
-def split_with_arrow(block: Block, layout: Layout) -> list[pa.Array]:
-    numbered = [str(number) for number in range(len(layout.names))]
-    blank = f' \t"{layout.separator}'
+def split_with_arrow(block: Block, dialect: Dialect) -> list[pa.Array]:
+    numbered = [str(number) for number in range(len(dialect.names))]
+    blank = f' \t"{dialect.separator}'
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block.data or b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block.data) + 2, column_names=numbered),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                quote_char='"' if layout.quoted else False,
+                delimiter=dialect.separator,
+                quote_char='"' if dialect.quoted else False,
                 newlines_in_values=True,
                 invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
             ),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(numbered, pa.string())),
         )
     except pa.ArrowInvalid as error:
-        raise _ragged_row(block, layout, error) from None
+        raise _ragged_row(block, dialect, error) from None
     return list(plain_columns(dict(zip(numbered, table.columns, strict=True))).values())
 
 
@@ -82,11 +82,11 @@ def _blank_rows(columns: list[pa.Array]) -> Bools:
     return blank
 
 
-def _header_rows(columns: list[pa.Array], layout: Layout) -> Bools:
-    last = max((place for place, name in enumerate(layout.names) if name), default=0)
-    found = equal_to(spans_of(columns[last]), layout.names[last])
+def _header_rows(columns: list[pa.Array], dialect: Dialect) -> Bools:
+    last = max((place for place, name in enumerate(dialect.names) if name), default=0)
+    found = equal_to(spans_of(columns[last]), dialect.names[last])
     for row in np.flatnonzero(found).tolist():
-        found[row] = layout.is_header(column[row].as_py() for column in columns)
+        found[row] = dialect.is_header(column[row].as_py() for column in columns)
     return found
 
 
@@ -124,13 +124,13 @@ def _unclosed(cell: str) -> str:
     )
 
 
-def _ragged_row(block: Block, layout: Layout, error: Exception) -> InputError:
-    for line, row in records(block, layout):
-        if len(row) != len(layout.names):
-            if spilling := [c for c in row if "\n" in c and c.count(layout.separator) >= len(layout.names) - 1]:
+def _ragged_row(block: Block, dialect: Dialect, error: Exception) -> InputError:
+    for line, row in records(block, dialect):
+        if len(row) != len(dialect.names):
+            if spilling := [c for c in row if "\n" in c and c.count(dialect.separator) >= len(dialect.names) - 1]:
                 return InputError(f"{block.at(line)}: {_unclosed(spilling[0])}")
             return InputError(
-                f"{block.at(line)}: {shown(layout.separator.join(row))} has {len(row)} values where "
-                f"{len(layout.names)} are expected. Correct or remove the row."
+                f"{block.at(line)}: {shown(dialect.separator.join(row))} has {len(row)} values where "
+                f"{len(dialect.names)} are expected. Correct or remove the row."
             )
     return InputError(f"{block.at(0)} or later: {error}")

@@ -5,11 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from clickleaf.data.arrow import plain_columns
-from clickleaf.data.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, rows_per_chunk
-from clickleaf.errors import InputError, shown
+from clickleaf.cluster.executor import Executor, Handle
+from clickleaf.data.batch import PARTITION_ROWS
+from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, rows_per_chunk
+from clickleaf.runtime.errors import InputError, shown
+from clickleaf.runtime.parallel import spans
 
 _WORTH_SHARING = 2048
 _NOT_IN_ARROW = ("Object", "Int128", "UInt128")
@@ -114,3 +118,15 @@ def _text(value: object) -> bytes:
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def cut_frame(frame: Any, executor: Executor) -> list[tuple[Handle, int | None]]:
+    """Each piece, with the number of its first row where that is known."""
+    if is_dask_frame(frame):
+        return [(piece, None) for piece in executor.client.compute(frame.to_delayed())]  # type: ignore[attr-defined]
+    table = pa.table(frame_columns(frame, None))
+    # A slice would be sent with all that it was sliced from.
+    return [
+        (executor.share(table.take(np.arange(span.start, span.stop))), span.start)
+        for span in spans(len(table), PARTITION_ROWS)
+    ]

@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from clickleaf.data.arrow import fixed_width, is_list, plain_columns
-from clickleaf.data.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.blocks import Block, Span, read_blocks
+from clickleaf.data.parsing.arrow import fixed_width, is_list, plain_columns
+from clickleaf.data.parsing.chunk import Chunk, PendingChunk
+from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.blocks import cut as cut
 from clickleaf.data.readers.frames import columns_of_records
-from clickleaf.errors import InputError, shown
+from clickleaf.runtime.errors import InputError, shown
 
 
-def read_json_lines(path: str, span: Span | None) -> Iterator[PendingChunk]:
-    return (partial(parse_block, block) for block in read_blocks(path, span=span))
+def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
+    return (partial(parse_block, block) for block in read_blocks(path, span=reading.span))
 
 
 def parse_block(block: Block) -> Chunk:

@@ -1,6 +1,6 @@
 """Parquet, with the `name=value` folders above a file as columns."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -9,12 +9,14 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet
 
-from clickleaf import stores
-from clickleaf.data.arrow import plain_columns
-from clickleaf.data.chunk import Chunk, PendingChunk, fold, rows_per_chunk
-from clickleaf.data.paths import partitions_of
-from clickleaf.data.readers.blocks import Span
-from clickleaf.errors import InputError
+from clickleaf.config.training import Format
+from clickleaf.data.batch import PARTITION_ROWS
+from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.parsing.chunk import Chunk, PendingChunk, fold, rows_per_chunk
+from clickleaf.data.readers.blocks import Reading, Span
+from clickleaf.data.readers.paths import partitions_of
+from clickleaf.runtime import stores
+from clickleaf.runtime.errors import InputError
 
 
 @contextmanager
@@ -32,26 +34,28 @@ def parquet_columns(path: str) -> tuple[str, ...]:
         return tuple(column.path for column in file.schema)
 
 
-def cut_row_groups(path: str, rows: int) -> Iterator[Span]:
-    """Runs of row groups, of at least so many rows."""
-    start, first, passed = 0, 1, 0
+def cut(path: str, form: Format) -> list[Span | None]:
+    """Runs of row groups, each with enough rows for a partition."""
+    start, first, passed, spans = 0, 1, 0, list[Span | None]()
     with _opened(path) as file:
         for stop in range(1, file.num_row_groups + 1):
             passed += file.metadata.row_group(stop - 1).num_rows
-            if passed + 1 - first >= rows or stop == file.num_row_groups:
-                yield Span(start, stop, first)
+            if passed + 1 - first >= PARTITION_ROWS or stop == file.num_row_groups:
+                spans.append(Span(start, stop, first))
                 start, first = stop, passed + 1
+    return spans
 
 
-def read_parquet(path: str, wanted: Collection[str] | None, span: Span | None) -> Iterator[PendingChunk]:
+def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
     folders = (part.partition("=") for part in partitions_of(path))
     partitions = {name: unquote(value) for name, _, value in folders if name}
     with _opened(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        if wanted is not None:
+        if not reading.everything:
+            wanted = reading.names
             stems = {fold(name) for name in wanted} | {fold(name).partition(".")[0] for name in wanted}
             names = [name for name in names if fold(name) in stems] or names
-        start, stop, first_row = span or Span(0, file.num_row_groups, 1)
+        start, stop, first_row = reading.span or Span(0, file.num_row_groups, 1)
         # One row group at a time, since Arrow holds on to all that one call has read.
         groups = (file.iter_batches(rows_per_chunk(len(names)), [group], names) for group in range(start, stop))
         for batch in chain.from_iterable(groups):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.arrays import F64, I32, I64, U8, U64, Bools, Spans, unsigned
-from clickleaf.data.arrow import equal_to, from_spans
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import hash_text
-from clickleaf.data.numbers import scan_numbers
-from clickleaf.intrinsics import lowest_bit, matching_bytes, set_bits
-from clickleaf.jit import kernel
+from clickleaf.data.parsing.arrow import equal_to, from_spans
+from clickleaf.data.parsing.numbers import scan_numbers
+from clickleaf.runtime.arrays import F64, I32, I64, U8, U64, Bools, Spans, unsigned
+from clickleaf.runtime.intrinsics import lowest_bit, matching_bytes, set_bits
+from clickleaf.runtime.jit import kernel
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 _TILE = 256  # lines, which stay in cache while their columns are read in turn
@@ -75,8 +75,8 @@ class PlainCells(Mapping[str, pa.Array]):
         places = np.array([(self._places.get(name or "", -1), *rows) for name, *rows in targets], np.int64).reshape(
             -1, 3
         )
-        left, room = places[:, 0] < 0, np.empty((2, _TILE), np.int32)
-        _fill(self._grid, places, seeds, ord(decimal), batch.numbers, batch.keys, left, room)
+        left, scratch = places[:, 0] < 0, np.empty((2, _TILE), np.int32)
+        _fill(self._grid, places, seeds, ord(decimal), batch.numbers, batch.keys, left, scratch)
         return left
 
 
@@ -139,10 +139,10 @@ def _bound_cells(grid: _Grid, column: int, first_line: int, starts: I32, stops: 
 
 
 @kernel()
-def _fill(grid: _Grid, places: I64, seeds: U64, mark: int, numbers: F64, keys: U64, left: Bools, room: I32) -> None:
+def _fill(grid: _Grid, places: I64, seeds: U64, mark: int, numbers: F64, keys: U64, left: Bools, scratch: I32) -> None:
     for first in range(0, keys.shape[1], _TILE):
         last = min(first + _TILE, keys.shape[1])
-        texts = room[0, : last - first], room[1, : last - first], grid.data
+        texts = scratch[0, : last - first], scratch[1, : last - first], grid.data
         for target in range(len(places)):
             if left[target]:
                 continue

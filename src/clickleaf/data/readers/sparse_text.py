@@ -5,16 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from clickleaf.arrays import F32, F64, I64, U8, U16, U64, Array
-from clickleaf.data.arrow import from_numpy, from_spans
 from clickleaf.data.batch import Bags
-from clickleaf.data.chunk import Chunk, PendingChunk
 from clickleaf.data.hashing import hash_bytes
-from clickleaf.data.numbers import scan_number
-from clickleaf.data.readers.blocks import Block, Span, read_blocks
-from clickleaf.errors import InputError, shown
-from clickleaf.intrinsics import bytes_up_to, lowest_bit, matching_bytes
-from clickleaf.jit import kernel
+from clickleaf.data.parsing.arrow import from_numpy, from_spans
+from clickleaf.data.parsing.chunk import Chunk, PendingChunk
+from clickleaf.data.parsing.numbers import scan_number
+from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.blocks import cut as cut
+from clickleaf.runtime.arrays import F32, F64, I64, U8, U16, U64, Array
+from clickleaf.runtime.errors import InputError, shown
+from clickleaf.runtime.intrinsics import bytes_up_to, lowest_bit, matching_bytes
+from clickleaf.runtime.jit import kernel
 
 FORMATS = ("vw", "libsvm", "libffm")
 MAX_NAMESPACES = 2048
@@ -25,8 +26,8 @@ _LABEL, _TAG, _LINE = 0, 2, 4  # columns of a row's `marks`: two spans of bytes,
 _SHAPES = ("label [weight] [tag]|namespace name[:value] ...", "label index:value ...", "label field:index:value ...")
 
 
-def read_sparse_text(path: str, form: str, span: Span | None) -> Iterator[PendingChunk]:
-    return (partial(parse_block, block, FORMATS.index(form)) for block in read_blocks(path, span=span))
+def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
+    return (partial(parse_block, block, FORMATS.index(reading.form)) for block in read_blocks(path, span=reading.span))
 
 
 def parse_block(block: Block, form: int) -> Chunk:

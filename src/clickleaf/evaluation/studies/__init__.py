@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from clickleaf import progress
-from clickleaf.cluster.site import Cluster
-from clickleaf.config import Config, configure
+from clickleaf.cluster.executor import Cluster
+from clickleaf.config.training import Config, configure
 from clickleaf.data.log import Log
+from clickleaf.data.parsing.times import Moment
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
-from clickleaf.data.times import Moment
-from clickleaf.errors import InputError, suggest
 from clickleaf.evaluation.findings import Finding
 from clickleaf.evaluation.studies import data_studies, feature_studies, model_studies
-from clickleaf.evaluation.studies.lab import CannotRunError, Lab
-from clickleaf.files import PathLike, check_output
-from clickleaf.model.training import prepare
+from clickleaf.evaluation.studies.context import CannotRunError, StudyContext
+from clickleaf.runtime import progress
+from clickleaf.runtime.errors import InputError, suggest
+from clickleaf.runtime.files import PathLike, check_output
+from clickleaf.training.train import prepare
 
-STUDIES: dict[str, Callable[[Lab], Finding]] = {
+STUDIES: dict[str, Callable[[StudyContext], Finding]] = {
     "hybrid": model_studies.hybrid,
     "freshness": data_studies.freshness,
     "schedules": model_studies.schedules,
@@ -40,22 +40,23 @@ def _log(
 
 
 def _run_one(name: str, log: Log, schema: Schema) -> Finding:
-    return STUDIES[name](Lab(log, schema))
+    return STUDIES[name](StudyContext(log, schema))
 
 
 def _run_all(log: Log, schema: Schema) -> tuple[list[Finding], str]:
     """The findings, and a few words on how they were come by."""
-    lab, findings = Lab(log, schema), list[Finding]()
+    context, findings = StudyContext(log, schema), list[Finding]()
     for name, run in STUDIES.items():
         progress.note(f"Study {len(findings) + 1} of {len(STUDIES)}: {name}")
         try:
-            findings.append(run(lab))
+            findings.append(run(context))
         except CannotRunError as error:
             findings.append(Finding(name, f"The {name} study did not run", [], str(error)))
     return findings, (
-        f"Models learn from {len(lab.train):,} rows and are scored on the {'latest' if lab.config.time else 'last'} "
-        f"{len(lab.test):,}. NE is log loss over that of a constant guess, so lower is better. A change is that of NE "
-        "against the table's reference on the same rows, with its 95% interval."
+        f"Models learn from {len(context.train):,} rows and are scored on the "
+        f"{'latest' if context.config.time else 'last'} {len(context.test):,}. NE is log loss over that of a constant "
+        "guess, so lower is better. A change is that of NE against the table's "
+        "reference on the same rows, with its 95% interval."
     )
 
 
@@ -68,7 +69,7 @@ def study(name: str, data: Data, cluster: Cluster = None, **options: Any) -> Fin
     if name not in STUDIES:
         raise InputError(f"Unknown study {name!r}. {suggest(name, [*STUDIES, 'window'])}")
     with _log(data, **options).on(cluster) as log:
-        return log.site.delegate(_run_one, name, log, prepare(log))
+        return log.executor.delegate(_run_one, name, log, prepare(log))
 
 
 def report(
@@ -81,7 +82,7 @@ def report(
     with _log(data, **options).on(cluster) as log:
         check_output(out, log.files)
         schema = prepare(log)
-        findings, introduction = log.site.delegate(_run_all, log, schema)
+        findings, introduction = log.executor.delegate(_run_all, log, schema)
     if events:
         findings.append(data_studies.window(*events, schema.config.time, cluster))
     settings = {name: value for finding in findings for name, value in finding.recommended.items()}
@@ -90,5 +91,6 @@ def report(
     if not schema.config.time:
         settings.pop("label_delay", None)
     config = configure(schema.config, **settings)
-    write_page(out, f"Studies of {log.name.rpartition('/')[2]}", introduction, findings, config.to_toml())
+    sections = (finding._repr_html_() for finding in findings)
+    write_page(out, f"Studies of {log.name.rpartition('/')[2]}", introduction, sections, config.to_toml())
     return findings, config

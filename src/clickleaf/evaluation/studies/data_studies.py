@@ -5,52 +5,53 @@ from typing import Any
 import numpy as np
 
 from clickleaf import metrics
-from clickleaf.arrays import F64
-from clickleaf.cluster.site import Cluster
-from clickleaf.config import seconds
+from clickleaf.cluster.executor import Cluster
+from clickleaf.config.durations import seconds
 from clickleaf.data.batch import Batch
+from clickleaf.data.parsing.times import to_local
 from clickleaf.data.sampling import keep_negatives, keep_rows
 from clickleaf.data.source import Data
-from clickleaf.data.times import to_local
-from clickleaf.errors import InputError
-from clickleaf.evaluation.findings import Finding, Plot
-from clickleaf.evaluation.studies.lab import CannotRunError, Lab, simplest_as_good
+from clickleaf.evaluation.findings import Finding
+from clickleaf.evaluation.plot import Plot
+from clickleaf.evaluation.studies.context import CannotRunError, StudyContext, simplest_as_good
+from clickleaf.join.files import survey
 from clickleaf.model.replay import replay
-from clickleaf.model.sample import Part
-from clickleaf.stream.join_files import survey
+from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.errors import InputError
+from clickleaf.training.dataset import Dataset
 
 _DAYS, _ENOUGH_ROWS = 7, 40_000
 _UNIFORM_RATES, _NEGATIVE_RATES = (0.001, 0.01, 0.1, 0.5), (0.001, 0.01, 0.025, 0.1, 0.5)
 _ENOUGH_COVERAGE = 0.9
 
 
-def freshness(lab: Lab) -> Finding:
-    if not lab.config.time:
+def freshness(context: StudyContext) -> Finding:
+    if not context.config.time:
         raise CannotRunError("It needs a time column. Name one with --time.")
-    day = to_local(lab.rows.time, lab.config.timezone) // 86_400
+    day = to_local(context.rows.time, context.config.timezone) // 86_400
     found, sizes = np.unique(day, return_counts=True)
     whole = found[sizes > np.median(sizes) / 2]
     if len(whole) < _DAYS:
         raise CannotRunError(f"It needs {_DAYS} whole days, and the log has {len(whole)}.")
-    days = [lab.rows.take(day == number) for number in whole[-_DAYS:]]
-    delay = lab.config.label_delay or "10m"
+    days = [context.rows.take(day == number) for number in whole[-_DAYS:]]
+    delay = context.config.label_delay or "10m"
     # A model of one small day is mostly luck, which would drown the effect of its age.
     span = int(min(np.ceil(_ENOUGH_ROWS / np.median(sizes)), whole[-_DAYS] - whole[0] + 1))
-    taught = [lab.rows.take((day > last - span) & (day <= last)) for last in whole[-_DAYS:-1]]
+    periods = [context.rows.take((day > last - span) & (day <= last)) for last in whole[-_DAYS:-1]]
     try:
-        models, live = list(map(lab.fit, taught)), lab.fit(taught[0], label_delay=delay)
+        models, live = list(map(context.fit, periods)), context.fit(periods[0], label_delay=delay)
     except InputError as error:
         raise CannotRunError(f"The days are too small to train on: {error}") from None
     stale = [models[0].score(models[0].read(rows)) for rows in days[1:]]
     daily = [model.score(model.read(rows)) for model, rows in zip(models, days[1:], strict=True)]
     rows = [
-        {"model": f"{age} days old", "age": age} | lab.compare(old if age > 1 else new, new, batch)
+        {"model": f"{age} days old", "age": age} | context.compare(old if age > 1 else new, new, batch)
         for age, (old, new, batch) in enumerate(zip(stale, daily, days[1:], strict=True), 1)
     ]
     week, retrained = Batch.concatenate(days[1:]), np.concatenate(daily)
     online = np.concatenate([logits for _, logits in replay(live, days[1:], seconds(delay))])
     policies = {"retrained weekly": np.concatenate(stale), "retrained daily": retrained, "learning online": online}
-    rows += [{"model": name} | lab.compare(logits, retrained, week) for name, logits in policies.items()]
+    rows += [{"model": name} | context.compare(logits, retrained, week) for name, logits in policies.items()]
     weekly, _, learning = (row["verdict"] for row in rows[-3:])
     advice = "Retrain daily." if weekly == "worse" else "Retraining weekly is enough."
     if learning == "better":
@@ -65,20 +66,20 @@ def freshness(lab: Lab) -> Finding:
     )
 
 
-def sampling(lab: Lab) -> Finding:
-    (batch, frame), full = lab.parts[0], lab.tree_logits(lab.forest)
-    assert frame is not None
+def sampling(context: StudyContext) -> Finding:
+    (batch, matrix), full = context.datasets[0], context.tree_logits(context.forest)
+    assert matrix is not None
     tables: dict[str, list[dict[str, Any]]] = {"rows": [], "negatives": []}
     for kept, thin, rates in (("rows", keep_rows, _UNIFORM_RATES), ("negatives", keep_negatives, _NEGATIVE_RATES)):
         for rate in rates:
-            sample = thin(batch, rate, lab.config.seed)
+            sample = thin(batch, rate, context.config.seed)
             if sample.rarer_outcomes() >= 10:
-                logits = lab.regrown(train=Part(sample, frame[:, np.searchsorted(batch.serial, sample.serial)]))
-                raw = _calibration(logits - np.log(rate if kept == "negatives" else 1), lab.test)
+                logits = context.regrown(train=Dataset(sample, matrix[:, np.searchsorted(batch.serial, sample.serial)]))
+                raw = _calibration(logits - np.log(rate if kept == "negatives" else 1), context.test)
                 tables[kept].append(
-                    {"kept": kept, "rate": rate} | lab.compare(logits, full) | {"uncorrected_calibration": raw}
+                    {"kept": kept, "rate": rate} | context.compare(logits, full) | {"uncorrected_calibration": raw}
                 )
-        tables[kept].append({"kept": kept, "rate": 1.0} | lab.compare(full, full))
+        tables[kept].append({"kept": kept, "rate": 1.0} | context.compare(full, full))
     rate = simplest_as_good(tables["negatives"])["rate"]
     advice = f"--keep-negatives {rate:g} costs little or nothing." if rate < 1 else "Keep every row."
     conclusion = f"Trees grow on the sample, and click rates are counted before it is drawn. {advice}"
@@ -94,7 +95,7 @@ def _calibration(logits: F64, rows: Batch) -> float | None:
 
 
 def window(impressions: Data, clicks: Data, time: str | None, cluster: Cluster) -> Finding:
-    joined = survey(impressions, clicks, "10m", time=time or "time", cluster=cluster)
+    joined = survey(impressions, clicks, "10m", time=time, cluster=cluster)
     times, delays = np.sort(joined.some_times), joined.first_delays
     row_bytes = 8 * (joined.columns + 10)
     rows: list[dict[str, Any]] = []

@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from clickleaf.evaluation.findings import Finding, Plot
-from clickleaf.evaluation.studies.lab import CannotRunError, Lab, simplest_as_good
+from clickleaf.evaluation.findings import Finding
+from clickleaf.evaluation.plot import Plot
+from clickleaf.evaluation.studies.context import CannotRunError, StudyContext, simplest_as_good
 from clickleaf.model.importance import importance_of, is_historical
 
 _TOP_COUNTS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 
 
-def importance(lab: Lab) -> Finding:
-    ranked = importance_of(lab.featured.model, lab.variables, lab.forest)
-    ranked = [entry for entry in ranked if entry.column != lab.config.time]
-    full, rows = lab.tree_logits(lab.forest), []
+def importance(context: StudyContext) -> Finding:
+    ranked = importance_of(context.features.model, context.variables, context.forest)
+    ranked = [entry for entry in ranked if entry.column != context.config.time]
+    full, rows = context.tree_logits(context.forest), []
     for count, (entry, total) in enumerate(zip(ranked, accumulate(entry.share for entry in ranked), strict=True), 1):
         row: dict[str, Any] = {"top": count, "column": entry.column, "importance": entry.share, "cumulative": total}
-        kept = np.flatnonzero([set(v.sources) <= {entry.column for entry in ranked[:count]} for v in lab.variables])
+        kept = np.flatnonzero([set(v.sources) <= {entry.column for entry in ranked[:count]} for v in context.variables])
         if count == len(ranked) or (count in _TOP_COUNTS and len(kept)):
-            row |= lab.compare(full if count == len(ranked) else lab.regrown(kept), full)
+            row |= context.compare(full if count == len(ranked) else context.regrown(kept), full)
         rows.append(row)
     enough = simplest_as_good([row for row in rows if "ne" in row])["top"]
     pruned = enough < len(ranked)
@@ -33,30 +34,30 @@ def importance(lab: Lab) -> Finding:
     )
 
 
-def feature_groups(lab: Lab) -> Finding:
-    historical = np.array([is_historical(lab.featured.model, variable) for variable in lab.variables])
+def feature_groups(context: StudyContext) -> Finding:
+    historical = np.array([is_historical(context.features.model, variable) for variable in context.variables])
     if historical.all() or not historical.any():
         raise CannotRunError("It needs both historical and contextual features, and this log gives only one kind.")
     logits = {
-        "all": lab.tree_logits(lab.forest),
-        "historical": lab.regrown(historical),
-        "contextual": lab.regrown(~historical),
+        "all": context.tree_logits(context.forest),
+        "historical": context.regrown(historical),
+        "contextual": context.regrown(~historical),
     }
-    frame, third = lab.parts[2].frame, np.arange(len(lab.test)) * 3 // len(lab.test)
-    assert frame is not None
-    unseen = (frame[[v.treatment == "prevalence" and len(v.sources) == 1 for v in lab.variables]] == 0).sum(axis=0)
+    matrix, third = context.datasets[2].matrix, np.arange(len(context.test)) * 3 // len(context.test)
+    assert matrix is not None
+    unseen = (matrix[[v.treatment == "prevalence" and len(v.sources) == 1 for v in context.variables]] == 0).sum(axis=0)
     subsets = {"all rows": third >= 0, "first third": third == 0, "last third": third == 2}
     subsets["cold start"] = unseen > np.quantile(unseen, 0.8)
     rows = []
     for subset, chosen in ((subset, chosen) for subset, chosen in subsets.items() if chosen.sum() >= 100):
-        reference, batch = logits["all"][chosen], lab.test.take(chosen)
+        reference, batch = logits["all"][chosen], context.test.take(chosen)
         for group, values in logits.items():
             rows.append(
                 {"rows": subset, "features": group}
-                | lab.compare(reference if group == "all" else values[chosen], reference, batch)
+                | context.compare(reference if group == "all" else values[chosen], reference, batch)
             )
     stronger = min(rows[1:3], key=lambda row: row["ne"])["features"]
-    versus = lab.compare(logits["historical"], logits["contextual"])["verdict"]
+    versus = context.compare(logits["historical"], logits["contextual"])["verdict"]
     lead = (
         "There is no clear difference between the groups"
         if versus.startswith("no")

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
-from clickleaf.config import Schedule
-from clickleaf.evaluation.findings import Finding, Plot
-from clickleaf.evaluation.studies.lab import Lab, clear_winner, simplest_as_good
+from clickleaf.config.training import Schedule
+from clickleaf.evaluation.findings import Finding
+from clickleaf.evaluation.plot import Plot
+from clickleaf.evaluation.studies.context import StudyContext, clear_winner, simplest_as_good
 from clickleaf.learners import AnyLearner
 from clickleaf.model import file
 from clickleaf.model.head import Head
@@ -24,22 +25,25 @@ def _microseconds(action: Callable[[], object], rows: int) -> float:
     return round(1e6 * (time.perf_counter() - start) / rows, 3)
 
 
-def _leaves_alone(lab: Lab) -> Head:
-    return Head(0.0, lab.forest, 0.0)
+def _leaves_alone(context: StudyContext) -> Head:
+    return Head(0.0, context.forest, 0.0)
 
 
-def hybrid(lab: Lab) -> Finding:
-    trees, auto = lab.tree_logits(lab.forest), lab.fit(lab.train, label_delay=lab.config.label_delay)
+def hybrid(context: StudyContext) -> Finding:
+    trees, auto = (
+        context.tree_logits(context.forest),
+        context.fit(context.train, label_delay=context.config.label_delay),
+    )
     models = {
         "trees": trees,
-        "online": lab.logits(lab.learned(Head(lab.featured.bias), 10, recipe="online")),
-        "paper": lab.logits(lab.learned(_leaves_alone(lab), 1, recipe="paper")),
-        "auto": auto.score(auto.meet(lab.test)),
+        "online": context.logits(context.learned(Head(context.features.bias), 10, recipe="online")),
+        "paper": context.logits(context.learned(_leaves_alone(context), 1, recipe="paper")),
+        "auto": auto.score(auto.read_and_count(context.test)),
     }
-    rows = [{"recipe": name} | lab.compare(logits, trees) for name, logits in models.items()]
-    best = clear_winner([{"recipe": name} | lab.compare(logits, models["auto"]) for name, logits in models.items()])[
-        "recipe"
-    ]
+    rows = [{"recipe": name} | context.compare(logits, trees) for name, logits in models.items()]
+    best = clear_winner(
+        [{"recipe": name} | context.compare(logits, models["auto"]) for name, logits in models.items()]
+    )["recipe"]
     conclusion = f"Online is logistic regression alone, and paper is that over the trees' leaves. Use --recipe {best}."
     return Finding(
         "hybrid",
@@ -51,12 +55,14 @@ def hybrid(lab: Lab) -> Finding:
     )
 
 
-def schedules(lab: Lab) -> Finding:
-    heads = {name: lab.learned(_leaves_alone(lab), 1, recipe="paper", schedule=name) for name in get_args(Schedule)}
-    logits = {name: lab.logits(head) for name, head in heads.items()}
+def schedules(context: StudyContext) -> Finding:
+    heads = {
+        name: context.learned(_leaves_alone(context), 1, recipe="paper", schedule=name) for name in get_args(Schedule)
+    }
+    logits = {name: context.logits(head) for name, head in heads.items()}
     rows = [
         {"schedule": name, "rate": head.last and float(head.last.learner.rates[0])}
-        | lab.compare(logits[name], logits["per-coordinate"])
+        | context.compare(logits[name], logits["per-coordinate"])
         for name, head in heads.items()
     ]
     best = clear_winner(rows)["schedule"]
@@ -72,35 +78,37 @@ def schedules(lab: Lab) -> Finding:
     )
 
 
-def learners(lab: Lab) -> Finding:
-    rows, reference, batch = [], None, lab.parts[2].batch
+def learners(context: StudyContext) -> Finding:
+    rows, reference, batch = [], None, context.datasets[2].batch
     for kind in get_args(AnyLearner):
         name = kind.__struct_config__.tag
-        head = lab.learned(Head(lab.featured.bias), min(kind.most_passes, 5), recipe="online", learner=name)
+        head = context.learned(Head(context.features.bias), min(kind.most_passes, 5), recipe="online", learner=name)
         assert head.last
-        learner, logits, examples = head.last.learner, lab.logits(head), head.examples(batch, None)
+        learner, logits, examples = head.last.learner, context.logits(head), head.examples(batch, None)
         reference = logits if reference is None else reference
         with tempfile.TemporaryDirectory() as folder:
             file.write(Path(folder, "learner"), learner.snapshot())
             size = round(Path(folder, "learner").stat().st_size / 2**20, 2)
         speed = _microseconds(lambda learner=learner, examples=examples: learner.learn_pass(examples, 2), len(batch))  # type: ignore[misc]
         rows.append(
-            {"learner": name} | lab.compare(logits, reference) | {"snapshot_mb": size, "µs_to_learn_a_row": speed}
+            {"learner": name} | context.compare(logits, reference) | {"snapshot_mb": size, "µs_to_learn_a_row": speed}
         )
     best = clear_winner(rows)["learner"]
     conclusion = f"These are without trees. With --recipe online, use --learner {best}."
     return Finding("learners", "Which online learner is best?", rows, conclusion, [Plot("learner", "change_%")])
 
 
-def trees(lab: Lab) -> Finding:
-    forests = {n: Forest(lab.long_forest.trees.first(n)) for n in _TREE_COUNTS if n <= max(len(lab.long_forest), 1)}
-    logits = {count: lab.tree_logits(forest) for count, forest in forests.items()}
-    best = min(logits.values(), key=lambda candidate: lab.compare(candidate, candidate)["ne"])
-    frame = lab.parts[2].frame
+def trees(context: StudyContext) -> Finding:
+    forests = {
+        n: Forest(context.long_forest.trees.first(n)) for n in _TREE_COUNTS if n <= max(len(context.long_forest), 1)
+    }
+    logits = {count: context.tree_logits(forest) for count, forest in forests.items()}
+    best = min(logits.values(), key=lambda candidate: context.compare(candidate, candidate)["ne"])
+    matrix = context.datasets[2].matrix
     rows = [
         {"trees": count}
-        | lab.compare(logits[count], best)
-        | {"µs_a_row": _microseconds(lambda forest=forest: forest.route(frame, 0), len(lab.test))}  # type: ignore[misc]
+        | context.compare(logits[count], best)
+        | {"µs_a_row": _microseconds(lambda forest=forest: forest.route(matrix, 0), len(context.test))}  # type: ignore[misc]
         for count, forest in forests.items()
     ]
     enough = simplest_as_good(rows)["trees"]

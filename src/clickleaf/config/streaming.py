@@ -1,0 +1,51 @@
+"""The options of a join and of a stream."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from clickleaf.config.durations import seconds
+from clickleaf.config.options import DURATION, NAMES, Names, given, option, parse
+from clickleaf.config.training import Config, TimeFormat
+from clickleaf.runtime.errors import InputError
+
+WINDOW = option(DURATION, "How long to wait for a click. Default: the label delay, or 10m.")
+_USUAL_WINDOW, _DAY = "10m", 86_400.0
+_LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
+
+
+class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """Durations are in seconds of event time."""
+
+    window: Annotated[float, WINDOW]
+    interval: Annotated[float, option(DURATION, "How often to learn and publish. Default: 5m, or half the window.")]
+    disorder: Annotated[float, option(DURATION, "How far events may be out of order. Default: 1m, or the window.")]
+    horizon: Annotated[float, option(DURATION, "How long a late click is still recognised.")] = _DAY
+    regrow: Annotated[float, option(DURATION, "How often to regrow the trees, or never.")] | None = _DAY
+    retention: Annotated[float, option(DURATION, "How long joined rows stay on disk.")] = 7 * _DAY
+    key: Annotated[Names, option(NAMES, "What ties a click to its impression. Default: request_id, item_id.")] = ()
+    time: Annotated[str, option("COL", "The events' time. Default: the model's time column, or time.")] | None = None
+    guard: Annotated[bool, option("", "Stop learning from a broken stream.")] = True
+    memory: Annotated[float, option("GB", "For waiting impressions and known ids.")]
+    joined: bool = False
+    """The rows come with their labels, from joiners elsewhere."""
+    time_format: TimeFormat | None = None
+
+    @classmethod
+    def of(cls, config: Config, before: "StreamSettings | None" = None, **options: Any) -> "StreamSettings":
+        """An option that is not given stays as it was `before`."""
+        options = {name: value for name, value in given(options).items() if value not in ("", (), [])}
+        options |= {"regrow": None} if options.get("regrow") == "never" else {}
+        if before is None:
+            window = seconds(options.get("window") or config.label_delay or _USUAL_WINDOW)
+            disorder = 0.0 if options.get("joined") else min(window, _MOST_DISORDER)
+            interval = min(max(window / 2, 0.1), _LONGEST_INTERVAL)
+            defaults = cls(window=window, interval=interval, disorder=disorder, memory=config.memory)
+        settings = parse(cls, msgspec.structs.asdict(before or defaults) | options)
+        if before and (settings.window, settings.key) != (before.window, before.key):
+            raise InputError("--window and --key are fixed for the life of a --state folder. Use a new one.")
+        if before and settings.joined != before.joined:
+            raise InputError("A --state folder is for joined rows or for events, as it began. Use a new one.")
+        if not settings.interval or settings.regrow == 0:
+            raise InputError("--interval and --regrow must be longer than 0s.")
+        return settings

@@ -1,0 +1,149 @@
+"""The options of training, and of reading a log."""
+
+import tomllib
+import zoneinfo
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from clickleaf.config.durations import seconds
+from clickleaf.config.options import DURATION, NAMES, Names, given, option, parse
+from clickleaf.config.tools import PageRanking
+from clickleaf.runtime.errors import InputError, suggest
+from clickleaf.runtime.files import PathLike
+
+Format = Literal["csv", "parquet", "jsonl", "criteo", "vw", "libsvm", "libffm"]
+RecipeName = Literal["auto", "paper", "trees", "online"]
+Schedule = Literal["per-coordinate", "per-weight-sqrt", "per-weight", "global", "constant"]
+_LEARNERS = "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."
+
+READING_SECTION = "Reading"
+_column, _model, _sampling, _reading = (
+    partial(option, section=s) for s in ("Columns", "Model", "Sampling", READING_SECTION)
+)
+_share = partial(_sampling, gt=0, le=1)
+TimeFormat = Annotated[str, _reading("FORMAT", "How times are spelled, as for strptime, if that is ambiguous.")]
+
+
+class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """An edge list whose PageRank becomes a feature of `column`."""
+
+    edges: str
+    column: str
+    damping: Annotated[float, Meta(gt=0, lt=1)] = PageRanking.damping
+    restart: Names = ()
+
+
+class LogOptions(msgspec.Struct):
+    """Given with a log, and no part of a model."""
+
+    config: Annotated[str, _model("FILE.toml", "Options from a file. Flags override it.")] | None = None
+    since: Annotated[str, _reading("TIME", "Only rows from this time on.")] | None = None
+    until: Annotated[str, _reading("TIME", "Only rows before this time.")] | None = None
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """`None` leaves the choice to the recipe or the data. docs/options.md describes those that have no flag."""
+
+    label: Annotated[str, _column("COL", "The column to predict.")] | None = None
+    positive: Annotated[str, _column("VALUE", "The label's value for a click, if not 1, true or yes.")] | None = None
+    out_of: Annotated[str, _column("COL", "Impressions, in a report whose label counts clicks.")] | None = None
+    weight: Annotated[str, _column("COL", "How many impressions each row stands for.")] | None = None
+    time: Annotated[str, _column("COL", "Orders the rows, and adds hour and weekday.")] | None = None
+    time_format: TimeFormat | None = None
+    timezone: Annotated[str, _column("ZONE", "Of hour and weekday, and of times that name no offset.")] = "UTC"
+    label_delay: Annotated[str, _column(DURATION, "It will be kept fresh, with labels this late.")] | None = None
+    position: Annotated[str, _column("COL", "The slot, learned as a separate term.")] | None = None
+    baseline: Annotated[str, _column("COL", "Another model's predictions, to compare with.")] | None = None
+    format: Annotated[Format, _reading("NAME", "Where the extension does not say.")] | None = None
+    decimal: Annotated[Literal[".", ","], _reading("MARK", "The decimal mark, if that is ambiguous.")] | None = None
+    ignore: Annotated[Names, _column(NAMES, "Columns to leave out.")] = ()
+    categorical: Annotated[Names, _column(NAMES, "Columns to read as categories only.")] = ()
+    numeric: Annotated[Names, _column(NAMES, "Columns to read as numbers only.")] = ()
+    text: Annotated[Names, _column(NAMES, "Columns to read as sets of words.")] = ()
+    optional: Names = ()
+    allow: Annotated[Names, _column(NAMES, "Columns to keep although they seem to give the label away.")] = ()
+    aliases: dict[str, Names] = {}
+
+    crosses: tuple[Annotated[Names, Meta(min_length=2, max_length=3)], ...] = ()
+    auto_crosses: Annotated[int, Meta(ge=0, le=200)] | None = None
+    half_lives: Annotated[Names, Meta(min_length=1, max_length=8)] = ("30m", "2h", "8h", "2d")
+    historical: Names = ()
+    contextual: Names = ()
+    pagerank: tuple[Graph, ...] = ()
+    top_features: Annotated[int, _model("K", "Keep only the K most important columns.", ge=1)] | None = None
+
+    recipe: Annotated[RecipeName, _model("NAME", "What the model is made of.")] = "auto"
+    trees: Annotated[int, _model("N", "How many trees. Default: as many as help.", ge=1, le=20_000)] | None = None
+    leaves: Annotated[int, _model("N", "The most leaves in a tree.", ge=2, le=131_072)] | None = None
+    tree_rows: Annotated[int, _model("N", "The most rows for trees. Default: up to 500,000.", ge=1000)] | None = None
+    forest: Annotated[str, _model("FILE", "Use this LightGBM or XGBoost model instead of growing trees.")] | None = None
+    learner: Annotated[str, _model("NAME", _LEARNERS)] = "logistic"
+    schedule: Annotated[Schedule, _model("NAME", "Of logistic's learning rate.")] | None = None
+    rate: Annotated[float, _model("R", "The learning rate. Default: the best one found.", gt=0, le=100)] | None = None
+    passes: Annotated[int, _model("N", "The most passes of the learner. It stops early.", ge=1, le=1000)] | None = None
+    bits: Annotated[int, _model("N", "The learner has 2^N weights.", ge=8, le=32)] | None = None
+    factors: Annotated[int, _model("N", "The length of a vector in fm, ffm and wide-deep.", ge=1, le=1024)] | None = (
+        None
+    )
+    hidden: Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=8)] = (64, 32)
+    l1: Annotated[float, _model("X", "The L1 penalty of ftrl and wide-deep.", ge=0)] = 1.0
+    l2: Annotated[float, Meta(ge=0)] = 1.0
+
+    keep_rows: Annotated[float, _share("R", "Learn from this share of rows.")] = 1.0
+    keep_negatives: Annotated[float, _share("W", "Learn from this share of rows without a click.")] = 1.0
+    presampled_negatives: Annotated[float, _share("W", "The log kept only this share of its negatives.")] = 1.0
+    seed: Annotated[int, _model("N", "The seed of folds, samples and start values.", ge=0, lt=2**31)] = 0
+    threads: Annotated[int, _reading("N", "Default: all cores. No result depends on it.", ge=1, le=1024)] | None = None
+    memory: Annotated[float, _sampling("GB", "The memory to aim for. Past it, rows wait on disk.", ge=0.01)] = 2.0
+
+    def __post_init__(self) -> None:
+        for duration in filter(None, (self.label_delay, *self.half_lives)):
+            seconds(duration)
+        if not all(map(seconds, self.half_lives)):
+            raise InputError("A half-life must be longer than 0s")
+        if self.label_delay and not self.time:
+            raise InputError("--label-delay needs --time, the column with each impression's time")
+        if self.forest and self.recipe == "online":
+            raise InputError("--recipe online has no trees, so it cannot use --forest")
+        if self.recipe == "trees" and self.learner != "logistic":
+            raise InputError("--recipe trees has no last layer, so it cannot use --learner")
+        try:
+            zoneinfo.ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            nearest = suggest(self.timezone, sorted(zoneinfo.available_timezones()))
+            raise InputError(f"Unknown time zone {self.timezone!r}. {nearest}") from None
+
+    @property
+    def delay(self) -> float:
+        return seconds(self.label_delay) if self.label_delay else 0.0
+
+    @property
+    def many_classes(self) -> bool:
+        return self.learner.endswith("softmax")
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.memory * 2**30)
+
+    def to_toml(self) -> str:
+        return msgspec.toml.encode(self).decode()
+
+
+def configure(config: Config | PathLike | None = None, /, **options: Any) -> Config:
+    """A Config from a TOML file or another Config, with options laid over it."""
+    if isinstance(config, Config):
+        return parse(Config, msgspec.to_builtins(config) | given(options))
+    return parse(Config, {**(_read_toml(Path(config)) if config else {}), **given(options)})
+
+
+def _read_toml(path: Path) -> Mapping[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the config {path}: {error}") from None
+    return {name.replace("-", "_"): value for name, value in settings.items()}

@@ -1,0 +1,1 @@
+"""From Arrow columns and text to numbers, times, labels and keys."""

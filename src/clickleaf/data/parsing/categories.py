@@ -1,0 +1,106 @@
+"""Columns as keys: single categories, lists of them, and words."""
+
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.data.batch import Bags, offsets_of
+from clickleaf.data.hashing import hash_integers, hash_text, key_of
+from clickleaf.data.parsing.arrow import (
+    as_text,
+    fixed_width,
+    from_numpy,
+    is_binary,
+    is_list,
+    nulls,
+    spans_of,
+    text_array,
+    text_buffers,
+)
+from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Cells
+from clickleaf.runtime.arrays import U64
+
+
+def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
+    """One key a value. An id has the same key as an integer, as a float and as text."""
+    out = np.empty(len(array), np.uint64) if out is None else out
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) <= 4 * len(array):
+        levels = np.append(hash_array(array.dictionary, seed), np.uint64(0))
+        levels.take(fixed_width(array.indices, np.int32), out=out, mode="clip")
+    elif pa.types.is_dictionary(array.type):
+        return hash_array(array.dictionary_decode(), seed, out)
+    elif pa.types.is_integer(array.type) and array.type != pa.uint64():
+        hash_integers(seed, np.require(fixed_width(array, np.int64), requirements="W"), out)
+    elif pa.types.is_floating(array.type):
+        values = fixed_width(array, np.float64)
+        whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+        hash_integers(seed, np.where(whole, values, 0).astype(np.int64), out)
+        if not whole.all():
+            out[~whole] = hash_array(as_text(array.filter(from_numpy(~whole))), seed)
+    else:
+        texts = as_text(array)
+        if not hash_text(seed, spans_of(texts), out) and not _is_settled(texts):
+            hash_text(seed, spans_of(_composed(texts)), out)
+        return out
+    if array.null_count:
+        out[nulls(array)] = key_of(seed, "")
+    return out
+
+
+def _is_settled(texts: pa.Array) -> bool:
+    offsets, data = text_buffers(texts)
+    return is_binary(texts) or is_composed(data[offsets[0] : offsets[-1]].tobytes())
+
+
+def _composed(texts: pa.Array) -> pa.Array:
+    """Text in which an accented letter has one spelling, whichever system wrote it."""
+    values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
+    return text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values])
+
+
+def is_composed(text: bytes) -> bool:
+    return unicodedata.is_normalized("NFC", text.decode(errors="ignore"))
+
+
+def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
+    if pa.types.is_nested(cells.array.type):
+        cells.require(nulls(cells.array), "is a list, but the model takes one value a row here.")
+        return hash_array(pa.nulls(len(cells)), seed, out)
+    return hash_array(cells.array, seed, out)
+
+
+def require_exact_ids(cells: Cells) -> None:
+    """pandas makes floats of whole numbers beside a blank, and a long id is then another id."""
+    if pa.types.is_floating(cells.array.type):
+        sizes = np.abs(fixed_width(cells.array, np.float64))
+        cells.require(
+            nulls(cells.array) | ~(np.isfinite(sizes) & (sizes > 2.0**53)),
+            "is too long an id for a float, so it has lost digits. Load the column as text or as integers; or, if "
+            "it is an amount, train with it under --numeric.",
+        )
+
+
+def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
+    """A list as a set of categories, or text as a set of lower-case words."""
+    import pyarrow.compute as pc
+
+    lists = cells.array
+    if not is_list(lists) and words:
+        spaced = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")
+        lists = pc.split_pattern(pc.utf8_lower(spaced), " ")
+    elif not is_list(lists):
+        bare = pc.replace_substring_regex(as_text(lists).cast("large_string"), LIST_MARKS, "")
+        lists = pc.split_pattern_regex(bare, LIST_SEPARATORS)
+    items = lists.flatten()
+    if pa.types.is_nested(items.type):
+        raise cells.fault(0, "is a list of lists or records. Flatten it, or --ignore the column.")
+    keys = hash_array(items, seed)
+    lengths = np.where(nulls(lists), 0, fixed_width(pc.list_value_length(lists), np.int64))
+    owners = np.repeat(np.arange(len(lists)), lengths)
+    order = np.lexsort((keys, owners))
+    keys = keys[order]
+    kept = keys != key_of(seed, "")
+    kept[1:] &= (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
+    offsets = offsets_of(np.bincount(owners[kept], minlength=len(lists)))
+    return Bags(offsets, np.full(offsets[-1], column, np.uint16), keys[kept], np.ones(offsets[-1], np.float32))

@@ -1,0 +1,58 @@
+"""The file formats, and the module that reads each. A new one is a module here, a line below, and its `Format`."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
+
+from clickleaf.config.training import Format
+from clickleaf.data.parsing.chunk import PendingChunk
+from clickleaf.data.readers.blocks import Reading, Span
+from clickleaf.data.readers.paths import extension_of
+from clickleaf.runtime.errors import InputError
+
+
+class Reader(Protocol):
+    """What a reader's module has."""
+
+    def read(self, path: str, reading: Reading) -> Iterator[PendingChunk]: ...
+
+    def cut(self, path: str, form: Format) -> list[Span | None]:
+        """Pieces that a cluster's workers can read apart. None stands for the whole file."""
+
+
+class FileFormat(NamedTuple):
+    module: str
+    extensions: tuple[str, ...] = ()
+    plain_text: bool = False
+    """A `.csv` or `.tsv` file may hold it."""
+    sparse: bool = False
+    """Its rows are a label and features, with no named columns."""
+
+
+FORMATS: dict[Format, FileFormat] = {
+    "csv": FileFormat("delimited", ("csv", "tsv"), plain_text=True),
+    "criteo": FileFormat("delimited", plain_text=True),
+    "parquet": FileFormat("parquet", ("parquet", "pq")),
+    "jsonl": FileFormat("json_lines", ("jsonl", "ndjson", "json")),
+    "vw": FileFormat("sparse_text", ("vw",), plain_text=True, sparse=True),
+    "libsvm": FileFormat("sparse_text", ("libsvm", "svm"), plain_text=True, sparse=True),
+    "libffm": FileFormat("sparse_text", ("libffm", "ffm"), plain_text=True, sparse=True),
+}
+
+
+def format_of(path: str, stated: Format | None) -> Format:
+    """The extension decides where it can."""
+    extension = extension_of(path)
+    if extension in ("xlsx", "xls", "ods", "zip"):
+        raise InputError(f"Cannot read {path}. Save it as CSV or Parquet, or compress it with gzip or zstd.")
+    named = next((name for name, form in FORMATS.items() if extension in form.extensions), None)
+    return stated if named == "csv" and stated and FORMATS[stated].plain_text else named or stated or "csv"
+
+
+def is_sparse(form: Format | None) -> bool:
+    return form is not None and FORMATS[form].sparse
+
+
+def reader_of(form: Format) -> Reader:
+    """Loaded on demand, as each costs start-up time."""
+    return cast(Reader, import_module(f"{__package__}.{FORMATS[form].module}"))

@@ -1,0 +1,91 @@
+"""DATA as a list of files, each with a fingerprint."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import xxhash
+
+from clickleaf.runtime import stores
+from clickleaf.runtime.errors import InputError, without_secrets
+from clickleaf.runtime.files import PathLike
+
+STDIN = "-"
+_PROBES, _PROBE_BYTES = 128, 1 << 16
+
+
+def name_of(path: str) -> str:
+    return Path(without_secrets(path)).name
+
+
+def partitions_of(path: str) -> list[str]:
+    """The `name=value` folders above a file."""
+    return [part for part in Path(without_secrets(path)).parent.parts if "=" in part]
+
+
+def compression_of(path: str) -> str | None:
+    return {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2"}.get(name_of(path).rpartition(".")[2].lower())
+
+
+def extension_of(path: str) -> str:
+    name = name_of(path)
+    return (name.rpartition(".")[0] if compression_of(name) else name).rpartition(".")[2].lower()
+
+
+def expand(patterns: Iterable[PathLike]) -> list[str]:
+    """Files in the order given. Within a folder or glob, `day_2` comes before `day_10`."""
+    found: dict[str, str] = {}
+    for given in patterns:
+        pattern = os.path.expanduser(given)  # noqa: PTH111
+        files = _stored_files(pattern) if stores.is_url(pattern) else _local_files(pattern)
+        if not files:
+            raise InputError(f"{pattern}: no such file, or no data files in it.")
+        for file in sorted(files, key=_natural_order):
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _local_files(pattern: str) -> list[str]:
+    matches = [pattern] if pattern == STDIN or Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    return [file for match in matches for file in (_logs_in(Path(match)) if Path(match).is_dir() else [match])]
+
+
+def _logs_in(folder: Path) -> list[str]:
+    return [str(path) for path in folder.rglob("*") if path.is_file() and _is_log(path.relative_to(folder))]
+
+
+def _stored_files(address: str) -> list[str]:
+    if stores.is_file(address):
+        return [address]
+    return [url for name, url in stores.listing(address).items() if _is_log(Path(name))]
+
+
+def _is_log(path: Path) -> bool:
+    """Spark's `_SUCCESS`, hidden files and a README beside the logs are no logs."""
+    hidden = any(part[0] in "._" for part in path.parts)
+    return not hidden and not re.match(r"readme|licen[sc]e|.*\.md$", path.name.lower())
+
+
+def _natural_order(path: str) -> list[str]:
+    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", path)]
+
+
+def is_replayable(path: str) -> bool:
+    return path != STDIN and (stores.is_url(path) or Path(path).is_file())
+
+
+def fingerprint(path: str, as_named: str = "") -> str:
+    """Tells files apart by content, whatever their names. Past 8 MB it reads evenly spaced parts."""
+    size = stores.size_of(path)
+    digest = xxhash.xxh3_128(str(size).encode())
+    with stores.open_bytes(path) as file:
+        if size <= _PROBES * _PROBE_BYTES:
+            digest.update(file.read())
+        else:
+            for probe in range(_PROBES):
+                file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
+                digest.update(file.read(_PROBE_BYTES))
+    digest.update("/".join(partitions_of(as_named)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""A parsed log, kept for many passes: partitions, spilling and ordering."""

@@ -1,0 +1,1 @@
+"""Labelling impressions from their clicks, in files and in streams."""

@@ -1,0 +1,152 @@
+"""The joiner on finished files, sorted or not."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.cluster.executor import Cluster, ClusterError
+from clickleaf.config.streaming import StreamSettings
+from clickleaf.config.training import configure
+from clickleaf.data.log import COVERAGE, Log
+from clickleaf.data.parsing.arrow import from_numpy
+from clickleaf.data.parsing.chunk import fold
+from clickleaf.data.readers import paths
+from clickleaf.data.source import Data
+from clickleaf.data.storage.partitioned_log import PartitionedLog
+from clickleaf.data.writers import write_tables
+from clickleaf.join.buckets import WITHHELD, Joined, join_logs
+from clickleaf.join.event_format import REQUEST, TIME, EventFormat, default_key, has_events
+from clickleaf.join.hash_queue import Counts
+from clickleaf.runtime import parallel, progress, stores
+from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.files import PathLike, absolute, check_output
+
+_ADDED = ("click", "click_delay", COVERAGE)
+
+
+class JoinReport(Counts):
+    withheld: int = 0
+    """Impressions whose window runs past the end of the logs."""
+    click_coverage: float = 1.0
+    coverage_by_window: dict[str, float] = {}
+
+
+def join(impressions: Data, clicks: Data, window: str, out: PathLike, **options: Any) -> JoinReport:
+    """Write each impression once, in input order, with `click`, `click_delay` and `click_coverage`.
+
+    `options` are those of `clickleaf join`.
+    """
+    check_output(out)
+    with _job(impressions, clicks, window, **options) as job:
+        check_output(out, [*job.shown.files, *job.clicked.files])
+        joined, written = job.shown.executor.delegate(job.write, absolute(out))
+    if written != job.fingerprint(absolute(out)):
+        raise ClusterError(f"A worker wrote {out} on its own disk. Name a URL, or a folder that all machines share.")
+    figures = joined.withheld, joined.coverage(joined.window), joined.coverage_by_window()
+    return JoinReport(*msgspec.structs.astuple(joined.counts), *figures)  # type: ignore[call-arg]
+
+
+def survey(impressions: Data, clicks: Data, window: str, **options: Any) -> Joined:
+    """`join` without writing the rows."""
+    with _job(impressions, clicks, window, **options) as job:
+        return job.shown.executor.delegate(job.survey)
+
+
+@dataclass(frozen=True)
+class _Job:
+    shown: Log
+    clicked: Log
+    form: EventFormat
+    window: float
+    horizon: float
+    complete: bool
+    columns: dict[str, pa.DataType]
+
+    def _run(self) -> tuple[Joined, PartitionedLog]:
+        return join_logs(self.shown, self.clicked, self.form, self.window, self.horizon, self.complete)
+
+    def survey(self) -> Joined:
+        return replace(self._run()[0], columns=len(self.columns))
+
+    def write(self, out: str) -> tuple[Joined, str | None]:
+        joined, marked = self._run()
+        threads = 1 if self.shown.executor.remote else self.shown.config.threads
+        tables = parallel.ahead(self._labelled(marked, joined.coverage(self.window)), threads)
+        write_tables(progress.counting(tables, "Writing"), out)
+        return joined, self.fingerprint(out)
+
+    def fingerprint(self, out: str) -> str | None:
+        """By which the client knows that it sees the file that a worker wrote."""
+        return paths.fingerprint(out) if self.shown.executor.remote and stores.is_file(out) else None
+
+    def _labelled(self, marked: PartitionedLog, covered: float) -> Iterator[pa.Table]:
+        marks = _Marks(marked)
+        for table in self.shown.stream(_own_columns, self.columns, [*self.form.key, *self.form.time]):
+            delays = marks.next_delays(len(table))
+            missed = np.isnan(delays)
+            labels = from_numpy((~missed).astype(np.int8)), from_numpy(delays, missed), from_numpy(missed * 0 + covered)
+            table = pa.Table.from_arrays([*table.columns, *labels], [*table.column_names, *_ADDED])
+            yield table.filter(from_numpy(delays != WITHHELD)) if (delays == WITHHELD).any() else table
+
+
+@contextmanager
+def _job(
+    impressions: Data,
+    clicks: Data,
+    window: str,
+    *,
+    key: Sequence[str] = (),
+    time: str | None = None,
+    complete: bool = False,
+    horizon: str | None = None,
+    cluster: Cluster = None,
+    **reading: Any,
+) -> Iterator[_Job]:
+    config = configure(**reading)
+    settings = StreamSettings.of(config, window=window, key=key, time=time, horizon=horizon)
+    key, time = settings.key, settings.time or TIME
+    shown, clicked = Log(impressions, config), Log(clicks, config)
+    if shown.has_pipe:
+        raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
+    names = [*(key or [REQUEST]), time]
+    sample = shown.sample(names)
+    key = key or default_key([*list(filter(has_events, sample))[:1], *clicked.sample(names)[:1]])
+    form = EventFormat(key, (time,), config.timezone, config.time_format)
+    found = ((name, array.type) for chunk in sample for name, array in chunk.columns.items())
+    columns = {name: kind for name, kind in found if fold(name) not in _ADDED and kind != pa.null()}
+    del sample
+    with shown.on(cluster) as shown:
+        yield _Job(shown, clicked.over(shown.executor), form, settings.window, settings.horizon, complete, columns)
+
+
+def _own_columns(log: Log, columns: dict[str, pa.DataType], names: list[str]) -> Iterator[pa.Table]:
+    for chunk in log.chunks(names):
+        present = (name for name, array in chunk.columns.items() if array.null_count < chunk.rows)
+        if added := [name for name in present if name not in columns and fold(name) not in _ADDED]:
+            raise InputError(f"{chunk.source} gains the column {added[0]!r} partway. Join its periods separately.")
+        arrays = (chunk.columns[n] if n in chunk.columns else pa.nulls(chunk.rows, kind) for n, kind in columns.items())
+        yield pa.Table.from_arrays(list(arrays), list(columns))
+
+
+class _Marks:
+    """The delays of a log's rows, from those that have one."""
+
+    def __init__(self, marked: PartitionedLog) -> None:
+        self._batches, self._first = iter(marked), 0
+        self._rows, self._delays = np.empty(0, np.int64), np.empty(0)
+
+    def next_delays(self, count: int) -> F64:
+        stop = self._first + count
+        while not (self._rows[-1:] >= stop).any() and (batch := next(self._batches, None)):
+            self._rows = np.concatenate([self._rows, batch.passthrough["row"]])
+            self._delays = np.concatenate([self._delays, batch.passthrough["delay"]])
+        cut, delays = np.searchsorted(self._rows, stop), np.full(count, np.nan)
+        delays[self._rows[:cut] - self._first] = self._delays[:cut]
+        self._rows, self._delays, self._first = self._rows[cut:], self._delays[cut:], stop
+        return delays

@@ -1,0 +1,230 @@
+"""He et al.'s hash queue: impressions wait in order for their window, and a hash table finds them for clicks."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from clickleaf.join.event_format import UNCONFIRMED
+from clickleaf.runtime.arrays import F64, I32, I64, U64, Bools, require
+from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.intrinsics import prefetch
+from clickleaf.runtime.jit import kernel
+
+BYTES_PER_ID = 96  # with the queue half empty, as it is after growing
+_JOINED, _LATE, _DUPLICATE, _UNMATCHED = range(4)
+_CONFLICTS_TOLERATED, _CONFLICT_SHARE = 20, 0.02
+
+
+class Counts(msgspec.Struct):
+    impressions: int = 0
+    """Released, each once."""
+    positives: int = 0
+    late_clicks: int = 0
+    orphan_clicks: int = 0
+    duplicate_impressions: int = 0
+    duplicate_clicks: int = 0
+    conflicting_impressions: int = 0
+    """Duplicates whose content differed from the first's."""
+    unshown: int = 0
+    """Ranked, but never confirmed as shown."""
+    unshown_clicks: int = 0
+
+    @staticmethod
+    def total(parts: Iterable["Counts"]) -> "Counts":
+        return Counts(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+
+class Queue(NamedTuple):
+    keys: U64
+    contents: U64
+    time: F64
+    delay: F64
+    """Seconds to the first click, or NaN."""
+    slot: F64
+
+
+class HashQueue(msgspec.Struct, dict=True):
+    """A click joins the impression with its key if it is at most `window` after it, or `window` before it.
+
+    Released impressions stay known for `horizon`, to tell late clicks from orphans and to spot duplicates.
+    """
+
+    window: float
+    horizon: float
+    queue: Queue
+    size: int
+    released: int
+    """The queue's entries up to here have left."""
+    early_keys: U64
+    early_time: F64
+    """Clicks that wait for their impression."""
+    counts: Counts
+
+    def __post_init__(self) -> None:
+        require(0 <= self.released <= self.size <= len(self.queue.keys), "queue")
+        require(all(a.shape == (len(self.queue.keys),) for a in self.queue), "queue")
+        require(self.early_keys.shape == self.early_time.shape == (len(self.early_keys),), "clicks")
+
+    @classmethod
+    def empty(cls, window: float, horizon: float, capacity: int = 1024) -> "HashQueue":
+        return cls(window, max(horizon, window), _blank(capacity), 0, 0, np.empty(0, np.uint64), np.empty(0), Counts())
+
+    @property
+    def waiting(self) -> int:
+        return self.size - self.released
+
+    def waiting_clicks(self) -> int:
+        return int(np.count_nonzero(self.queue.delay[self.released : self.size] <= self.window))
+
+    @cached_property
+    def _index(self) -> I32:
+        """Each slot holds an entry's place plus 1."""
+        index = np.zeros(2 * len(self.queue.keys), np.int32)
+        _reindex(index, self.queue.keys, self.size)
+        return index
+
+    def add_impressions(self, keys: U64, contents: U64, time: F64, slots: F64) -> Bools:
+        """Queue those that are no duplicates, and say which they are. They must come in time order."""
+        if self.size + len(keys) > len(self.queue.keys):
+            self._grow(len(keys), float(time[0]))
+        accepted = np.empty(len(keys), bool)
+        conflicts = _enqueue(self._index, self.queue, self.size, self.horizon, keys, contents, time, accepted)
+        counts, added = self.counts, int(np.count_nonzero(accepted))
+        self.queue.slot[self.size : self.size + added] = slots[accepted]
+        self.size += added
+        counts.duplicate_impressions += len(keys) - added
+        counts.conflicting_impressions += conflicts
+        if counts.conflicting_impressions > _CONFLICTS_TOLERATED + _CONFLICT_SHARE * (
+            counts.impressions + counts.unshown + self.waiting
+        ):
+            raise InputError(
+                f"{counts.conflicting_impressions:,} impressions share a key with an earlier one but differ from it, "
+                "so the key does not tell impressions apart. Name columns that do, with --key A,B."
+            )
+        return accepted
+
+    def _grow(self, more: int, now: float) -> None:
+        remembered = np.flatnonzero(self.queue.time[: self.released] >= now - self.horizon - 2 * self.window)
+        first = int(remembered[0]) if len(remembered) else self.released
+        old, self.size, self.released = self.queue, self.size - first, self.released - first
+        self.queue = _blank(2 * (self.size + more))
+        for kept, array in zip(old, self.queue, strict=True):
+            array[: self.size] = kept[first : first + self.size]
+        self.__dict__.pop("_index", None)
+
+    def add_clicks(self, keys: U64, time: F64, slots: F64, now: float) -> tuple[F64, F64]:
+        """Returns the impression's time and the delay of each click that was its impression's first.
+
+        An event with a slot is no click: it confirms that the impression was shown there.
+        """
+        clicks = np.isnan(slots)
+        _confirm(self._index, self.queue, keys[~clicks], slots[~clicks])
+        keys, time = np.concatenate([self.early_keys, keys[clicks]]), np.concatenate([self.early_time, time[clicks]])
+        fates, delays = np.empty(len(keys), np.int64), np.empty(len(keys))
+        _match(self._index, self.queue, self.released, self.window, self.horizon, keys, time, fates, delays)
+        early = (fates == _UNMATCHED) & (time + self.window >= now)
+        self.early_keys, self.early_time = keys[early], time[early]
+        _, late, duplicates, unmatched = np.bincount(fates, minlength=4).tolist()
+        self.counts.late_clicks += late
+        self.counts.duplicate_clicks += duplicates
+        self.counts.orphan_clicks += unmatched - len(self.early_keys)
+        first = fates <= _LATE
+        return time[first] - delays[first], delays[first]
+
+    def release(self, now: float) -> tuple[F64, F64]:
+        """Let go of impressions whose window has closed. Returns their delays, NaN without a click, and slots."""
+        first = self.released
+        self.released = _first_open(self.queue.time, first, self.size, now - self.window)
+        delays = self.queue.delay[first : self.released]
+        delays = np.where(delays <= self.window, delays, np.nan)
+        slots, counts = self.queue.slot[first : self.released].copy(), self.counts
+        shown, clicked = slots != UNCONFIRMED, delays == delays
+        counts.impressions, counts.unshown = counts.impressions + int(shown.sum()), counts.unshown + int((~shown).sum())
+        counts.positives += int((clicked & shown).sum())
+        counts.unshown_clicks += int((clicked & ~shown).sum())
+        return delays, slots
+
+
+def _blank(capacity: int) -> Queue:
+    return Queue(np.zeros(capacity, np.uint64), np.zeros(capacity, np.uint64), *np.zeros((3, capacity)))
+
+
+@kernel()
+def _home(index: I32, key: np.uint64) -> int:
+    return int(np.int64((key >> np.uint64(32)) * np.uint64(len(index)) >> np.uint64(32)))
+
+
+@kernel()
+def _slot(index: I32, queued: U64, key: np.uint64) -> int:
+    slot = _home(index, key)
+    while index[slot] and queued[index[slot] - 1] != key:
+        slot = slot + 1 if slot + 1 < len(index) else 0
+    return slot
+
+
+@kernel()
+def _reindex(index: I32, queued: U64, size: int) -> None:
+    for entry in range(size):
+        index[_slot(index, queued, queued[entry])] = entry + 1
+
+
+@kernel()
+def _enqueue(
+    index: I32, queue: Queue, size: int, horizon: float, keys: U64, contents: U64, time: F64, accepted: Bools
+) -> int:
+    conflicts = 0
+    for row in range(len(keys)):
+        prefetch(index, _home(index, keys[min(row + 16, len(keys) - 1)]))
+        slot = _slot(index, queue.keys, keys[row])
+        earlier = index[slot] - 1
+        accepted[row] = earlier < 0 or time[row] - queue.time[earlier] > horizon
+        if accepted[row]:
+            queue.keys[size], queue.contents[size] = keys[row], contents[row]
+            queue.time[size], queue.delay[size] = time[row], np.nan
+            index[slot] = size = size + 1
+        else:
+            conflicts += queue.contents[earlier] != contents[row]
+    return conflicts
+
+
+@kernel()
+def _match(
+    index: I32,
+    queue: Queue,
+    released: int,
+    window: float,
+    horizon: float,
+    keys: U64,
+    time: F64,
+    fates: I64,
+    delays: F64,
+) -> None:
+    for row in range(len(keys)):
+        entry = index[_slot(index, queue.keys, keys[row])] - 1
+        delay = time[row] - queue.time[entry]
+        if entry < 0 or not -window <= delay <= horizon:
+            fates[row] = _UNMATCHED
+        elif not np.isnan(queue.delay[entry]):
+            fates[row] = _DUPLICATE
+        else:
+            # A click that was delivered after its impression had left is late, whatever time it bears.
+            delay = max(delay, 0.0 if entry >= released else window * (1 + 1e-9) + 1e-9)
+            fates[row], queue.delay[entry], delays[row] = _JOINED if delay <= window else _LATE, delay, delay
+
+
+@kernel()
+def _confirm(index: I32, queue: Queue, keys: U64, slots: F64) -> None:
+    for row in range(len(keys)):
+        entry = index[_slot(index, queue.keys, keys[row])]
+        if entry:
+            queue.slot[entry - 1] = slots[row]
+
+
+@kernel()
+def _first_open(time: F64, first: int, size: int, closed_before: float) -> int:
+    while first < size and time[first] < closed_before:
+        first += 1
+    return first

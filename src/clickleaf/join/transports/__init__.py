@@ -1,0 +1,25 @@
+"""Where events come from: files, Kafka or Redis Streams."""
+
+from clickleaf.join.transports.base import Decoder, EventSource
+from clickleaf.runtime.errors import InputError, needs_extra
+
+
+def open_source(address: str, decoder: Decoder | None, finished: bool) -> EventSource:
+    scheme, marked, _ = address.partition("://")
+    if not marked:
+        from clickleaf.join.transports.files import Files
+
+        return Files(address, decoder, finished)
+    if scheme == "kafka":
+        with needs_extra("kafka"):
+            from clickleaf.join.transports.kafka import Kafka
+
+        return Kafka(address, decoder)
+    if scheme in ("redis", "rediss"):
+        with needs_extra("redis"):
+            from clickleaf.join.transports.redis import Redis
+
+        return Redis(address, decoder)
+    raise InputError(
+        f"Cannot read from {scheme}://. A source is a path, kafka://host:port/topic or redis://host:port/stream."
+    )

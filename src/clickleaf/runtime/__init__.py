@@ -1,0 +1,1 @@
+"""What any part may need: kernels, threads, progress, files and errors."""

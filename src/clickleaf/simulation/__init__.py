@@ -1,0 +1,1 @@
+"""Simulated traffic, whose true click probabilities are known."""

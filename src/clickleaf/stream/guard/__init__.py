@@ -1,0 +1,1 @@
+"""Noticing that a stream has broken, and that it has healed."""

@@ -1,0 +1,74 @@
+"""Scoring an impression once, when it comes. What the trees made of it waits with it, to be learned from."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from clickleaf.data.batch import Batch, in_pieces
+from clickleaf.data.columnar import Columnar
+from clickleaf.join.events import ParsedImpressions
+from clickleaf.model.click_model import ClickModel, HeadExamples
+from clickleaf.runtime.arrays import F64, Array
+
+
+class ScoredRows(Columnar):
+    rows: Batch
+    """As the model read them."""
+    served: F64
+    expected: F64
+    """Each row's logit before anything was learned from it: the model's, and its steady head's."""
+    bases: F64 | None = None
+    leaves: Array | None = None
+    """What the heads' last layers were given, without the offsets, one head below the other. They are only a cache."""
+
+    @property
+    def time(self) -> F64:
+        return self.rows.time
+
+    def without_leaves(self) -> "ScoredRows":
+        """For rows that are to outlive the trees."""
+        return ScoredRows(self.rows, self.served, self.expected)
+
+
+def score_impressions(model: ClickModel, impressions: ParsedImpressions) -> ScoredRows:
+    def of_piece(piece: ParsedImpressions) -> ScoredRows:
+        return score_rows(model, piece.rows, piece.logged_logit)
+
+    if not model.treatments:
+        return of_piece(impressions)
+    return ScoredRows.concatenate(list(in_pieces(of_piece, impressions, model.config.threads)))
+
+
+def score_rows(model: ClickModel, unread: Batch, logged: F64) -> ScoredRows:
+    """What a server logged with an impression stands. The rest is filled in from the model as it is now."""
+    rows = model.read(unread)
+    if unread.history.shape == rows.history.shape and unread.history.size:
+        rows = replace(rows, history=np.where(np.isnan(unread.history[0]), rows.history, unread.history))
+    logits, outputs = model.forward(rows, every_head=True)
+    scored = ScoredRows(rows, np.where(np.isnan(logged), logits, logged), outputs[0].logits)
+    if all(head.forest and head.last and not head.last.encoder.scaler for head in model.heads):
+        smallest = np.min_scalar_type(max(head.forest.trees.leaf_id.max() for head in model.heads if head.forest))
+        scored.bases = np.stack([output.base - rows.offset for output in outputs.values()])
+        leaves = [output.leaves for output in outputs.values() if output.leaves is not None]
+        scored.leaves = np.concatenate(leaves, dtype=smallest, casting="unsafe")
+    return scored
+
+
+def training_examples(model: ClickModel, scored: ScoredRows) -> Iterator[HeadExamples]:
+    """Of the labelled rows that the model's sampling keeps."""
+    if (rows := model.sampled(scored.rows)) is not scored.rows:
+        scored = scored.take(np.searchsorted(scored.rows.serial, rows.serial))
+        scored.rows = rows
+    examples = partial(_examples, model)
+    yield from in_pieces(examples, scored, model.config.threads) if model.treatments else [examples(scored)]
+
+
+def _examples(model: ClickModel, scored: ScoredRows) -> HeadExamples:
+    if scored.bases is None or scored.leaves is None:
+        return model.examples(scored.rows)
+    encoders = [head.last.encoder for head in model.heads if head.last]
+    leaves = np.split(scored.leaves.astype(np.int32), [encoders[0].inputs.trees])
+    parts = zip(encoders, leaves, scored.bases, strict=False)
+    return [encoder(scored.rows, None, own, base + scored.rows.offset) for encoder, own, base in parts]

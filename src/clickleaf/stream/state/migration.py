@@ -1,0 +1,33 @@
+"""A state folder's files of format 1, whose loop was its own joiner and whose rows kept all else in `notes`."""
+
+from typing import Any
+
+Json = dict[str, Any]
+_JOINERS = ("settings", "now", "first_clicks", "coverage", "coverage_at", "orphan_share", "late_impressions")
+
+
+def from_format_1(state: Any) -> Any:
+    """A part of the joined log or a checkpoint is changed. Models and a regrowth's job open as they are."""
+    if isinstance(state, list):
+        return list(map(_scored_rows, state))
+    if not state or "trainer" not in state:
+        return state
+    joiner = {name: state.pop(name) for name in (*_JOINERS, "dead_letters")}
+    joiner |= {"hash_queue": state["joiner"], "form": state["events"], "waiting": from_format_1(state["waiting"])}
+    for side in ("impressions", "clicks"):
+        joiner[side] = state[side] | {"buffered": list(map(_events, state[side]["buffered"]))}
+    trainer = state["trainer"] | {"unwritten": from_format_1(state["trainer"]["unwritten"])}
+    return state | {"joiner": joiner, "trainer": trainer, "held": from_format_1(state["held"])}
+
+
+def _scored_rows(batch: Json) -> Json:
+    """Their leaves were only a cache, and are found again."""
+    notes = batch.pop("notes")
+    return {"rows": batch, "served": notes["logit"], "expected": notes["expected"]}
+
+
+def _events(batch: Json) -> Json:
+    """A click takes only the fields that it has."""
+    notes: Json = batch.pop("notes")
+    renamed = {"logged_logit": notes.get("logit"), "coverage": notes.get("click_coverage")}
+    return notes | renamed | {"time": batch["time"], "rows": batch}

@@ -1,0 +1,99 @@
+"""From a training log's rows to what trees and learners take."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from clickleaf.config.training import Config
+from clickleaf.data import sampling
+from clickleaf.data.batch import Batch
+from clickleaf.features.folds import Folds
+from clickleaf.features.history import with_readings
+from clickleaf.features.offsets import Periods, PositionBias, with_position_bias
+from clickleaf.features.treatments import Treatments
+from clickleaf.learners.base import Examples
+from clickleaf.model.head import Encoder, Head
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F32, F64, Array
+from clickleaf.runtime.parallel import Result
+from clickleaf.trees.growing import TreeRows
+
+_PIECE_ROWS, _KEPT_BYTES = 8192, 150 << 20
+
+
+class Dataset(NamedTuple):
+    """Rows with their feature matrix, of shape (variables, rows). A model without trees has none."""
+
+    batch: Batch
+    matrix: F32 | None
+
+    def tree_rows(self, bias: float) -> TreeRows:
+        assert self.matrix is not None
+        batch = self.batch
+        return TreeRows(
+            self.matrix, batch.clicks, batch.trials, bias + batch.offset + np.log(batch.coverage / batch.kept_negatives)
+        )
+
+    def take(self, rows: Array) -> "Dataset":
+        return Dataset(self.batch.take(rows), None if self.matrix is None else self.matrix.take(rows, axis=1))
+
+    def some(self, most: int) -> "Dataset":
+        """Evenly spaced rows."""
+        return self.take(np.arange(0, len(self.batch), len(self.batch) // most + 1))
+
+    def map(
+        self, function: Callable[[Batch, F32 | None], Result], threads: int | None, order: Array | None = None
+    ) -> Iterable[Result]:
+        """A few rows at a time. It can be gone through again, and for a large sample is then made again."""
+        pieces = _Pieces(self, function, threads, np.arange(len(self.batch)) if order is None else order)
+        return pieces if self.matrix is not None and self.matrix.nbytes > _KEPT_BYTES else list(pieces)
+
+
+@dataclass(frozen=True)
+class _Pieces(Generic[Result]):
+    dataset: Dataset
+    function: Callable[[Batch, F32 | None], Result]
+    threads: int | None
+    order: Array
+
+    def __iter__(self) -> Iterator[Result]:
+        spans = parallel.spans(len(self.order), _PIECE_ROWS)
+        return parallel.in_order(lambda span: self.function(*self.dataset.take(self.order[span])), spans, self.threads)
+
+
+@dataclass(frozen=True)
+class DatasetBuilder:
+    """For one head. It holds no rows, so workers can be sent it."""
+
+    config: Config
+    folds: Folds
+    periods: Periods
+    position_bias: PositionBias | None
+    treatments: Treatments | None = None
+    fresh: bool = False
+
+    def in_period(self, batch: Batch) -> Batch:
+        return replace(batch, offset=batch.offset + self.periods(batch.time))
+
+    def counted(self, held_out: bool, batch: Batch) -> Batch:
+        """The held-out rows or the others, as click-rate tables count them."""
+        wanted = self.folds.held_out(batch) == held_out
+        return self.in_period(with_position_bias(batch if wanted.all() else batch.take(wanted), self.position_bias))
+
+    def dataset(self, batch: Batch, out_of_fold: bool = True) -> Dataset:
+        """The steady head learns with each period's level given. The fresh head has history to tell it."""
+        treatments, batch = self.treatments, with_position_bias(batch, self.position_bias)
+        matrix = treatments.matrix(batch, self.folds.of(batch) if out_of_fold else None) if treatments else None
+        if self.fresh:
+            return Dataset(batch, None if matrix is None else with_readings(matrix, batch))
+        return Dataset(self.in_period(batch), matrix)
+
+    def examples(self, head: Head, encoder: Encoder, batch: Batch) -> Examples:
+        return head.examples(*self.dataset(sampling.as_configured(batch, self.config)), encoder)
+
+
+def head_logits(head: Head, dataset: Dataset, sample: Batch, threads: int | None) -> F64:
+    """Of the dataset that was built from `sample`, but without the periods' terms, as predictions are."""
+    return np.asarray(np.concatenate([*dataset.map(head.logits, threads)]) - (dataset.batch.offset - sample.offset))

@@ -1,0 +1,44 @@
+"""All that the search chooses, as plain data. Refitting follows it, and chooses nothing."""
+
+import msgspec
+
+from clickleaf.config.training import Config
+from clickleaf.model.head import Encoder, Head
+from clickleaf.runtime.arrays import F64
+from clickleaf.trees.growing import TreeParameters
+
+
+class LearnerPlan(msgspec.Struct, frozen=True):
+    scale: float = 1.0
+    """The factor on its default rate."""
+    passes: int = 1
+
+
+class MemberPlan(msgspec.Struct, frozen=True):
+    """A learner that is blended with the trees."""
+
+    config: Config
+    encoder: Encoder
+    learner: LearnerPlan
+    bits: int
+    unpaired: tuple[int, ...] = ()
+    weight: float = 0.0
+
+
+class HeadPlan(msgspec.Struct, frozen=True):
+    trial: Head
+    """The bias, with the forest that the search grew or imported."""
+    final_trees: tuple[TreeParameters, int] | None = None
+    """How to grow that forest again on all rows, and how many trees. Without it, the forest stays."""
+    forest_weight: float = 1.0
+    members: tuple[MemberPlan, ...] = ()
+    lasting_share: float = 1.0
+    """Of the base's effects. The rest can be expected to drift away."""
+    last: LearnerPlan | None = None
+
+
+class Plan(msgspec.Struct, frozen=True):
+    steady: HeadPlan
+    fresh: HeadPlan | None
+    validation_logits: F64
+    """What these choices predicted of the held-out rows, before any was learned."""

@@ -1,0 +1,94 @@
+"""The fourth stage: fitting what the plan says on all rows, the validation rows included."""
+
+from functools import cache, partial
+
+import msgspec
+from msgspec.structs import replace
+
+from clickleaf.data.storage.partitioned_log import Batches
+from clickleaf.features.design import Design
+from clickleaf.features.variables import coarse
+from clickleaf.model.click_model import ClickModel
+from clickleaf.model.head import Head
+from clickleaf.runtime import parallel, progress
+from clickleaf.training import members
+from clickleaf.training.calibration import level_shift
+from clickleaf.training.checkpoints import Checkpoints
+from clickleaf.training.dataset import Dataset, DatasetBuilder, head_logits
+from clickleaf.training.features import Features
+from clickleaf.training.passes import learn_over
+from clickleaf.training.plan import HeadPlan, Plan
+from clickleaf.training.sampling import SamplingPlan
+from clickleaf.training.treatments import count_log
+from clickleaf.trees.forest import Forest
+from clickleaf.trees.growing import Grower, TreeParameters, TreeRows, grow_in_collective
+
+
+class _Progress(msgspec.Struct):
+    steady: Head
+    fresh: Head | None
+    rows_learned: list[int]
+    """By the last layer of each, in its passes over a log that is larger than the sample."""
+
+
+def refit(plan: Plan, features: Features, checkpoints: Checkpoints) -> tuple[ClickModel, Dataset]:
+    """The model, and the sample as its steady head saw it. The model takes over the features' click-rate table."""
+    data, builder = features.data, features.builder(fresh=False)
+    if builder.treatments:
+        count_log(builder.treatments, data, builder, held_out=True)
+    dataset = cache(partial(builder.dataset, data.sample))
+
+    def fit_heads() -> _Progress:  # the fresh one first, so that only one matrix is held at a time
+        fresh = None
+        if plan.fresh:
+            fresh = _fit_head(plan.fresh, features, features.builder(True).dataset(data.sample), True)
+        return _Progress(_fit_head(plan.steady, features, dataset(), False), fresh, [0, 0])
+
+    done = checkpoints.cached("heads", _Progress, fit_heads)
+    for index, (head, head_plan) in enumerate(((done.steady, plan.steady), (done.fresh, plan.fresh))):
+        if head and head.last and head_plan and head_plan.last and not data.sampling.keeps_all:
+            encode = partial(features.builder(bool(index)).examples, replace(head, last=None), head.last.encoder)
+            work = head.last.learner, encode, head_plan.last.passes, data.config.threads, done.rows_learned[index]
+            for rows in learn_over(data.partitions, *work):
+                done.rows_learned[index] = rows
+                checkpoints.keep("heads", done)
+    matrix = dataset().matrix
+    design = None if matrix is None else Design.fit(data.schema, data.sample, matrix)
+    return replace(features.model, steady=done.steady, fresh=done.fresh, design=design), dataset()
+
+
+def _fit_head(plan: HeadPlan, features: Features, dataset: Dataset, fresh: bool) -> Head:
+    data, threads = features.data, features.data.config.threads
+    forest = _grow(*plan.final_trees, features, dataset, fresh) if plan.final_trees else plan.trial.forest
+    with progress.task("Fitting the blend"):
+        fitted = data.partitions.executor.at_once(members.fit, plan.members, threads, dataset, features.bias)
+    head = replace(
+        plan.trial, forest=forest, forest_weight=plan.trial.forest_weight * plan.forest_weight, members=fitted
+    )
+    if fresh:  # its learner goes on learning, so it must start from the base that it will keep
+        head = head.shrunk(plan.lasting_share)
+        head.bias += level_shift(head_logits(head, dataset, data.sample, threads), data.sample, data.partitions.rows)
+    if plan.last:
+        passes = plan.last.passes if data.sampling.keeps_all else 0
+        head.last = features.last_layer(fresh).fit(head, dataset, replace(plan.last, passes=passes))
+    return head
+
+
+def _grow(parameters: TreeParameters, count: int, features: Features, dataset: Dataset, fresh: bool) -> Forest:
+    data, flags = features.data, coarse(features.model.matrix_variables(fresh))
+    config, executor = data.config, data.partitions.executor
+    if not data.tree_sampling:
+        rows = dataset.tree_rows(features.bias)
+        return Grower(rows, config.seed, parallel.thread_count(config.threads), flags).grow(parameters, count)
+    from clickleaf.cluster.collective import run_together  # it needs Dask
+
+    builder = executor.share(features.builder(fresh))
+    shares = [
+        [part.submit(executor, _tree_rows, builder, data.tree_sampling, features.bias) for part in share]
+        for share in data.partitions.shares(executor.workers).values()
+    ]
+    return Forest(run_together(executor, partial(grow_in_collective, parameters, count, config.seed, flags), shares))
+
+
+def _tree_rows(batches: Batches, builder: DatasetBuilder, sampling: SamplingPlan, bias: float) -> TreeRows:
+    return builder.dataset(sampling.draw(builder.config, batches)).tree_rows(bias)

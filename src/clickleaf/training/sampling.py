@@ -1,0 +1,64 @@
+"""The bounded sample of a log on which trees grow and settings are chosen."""
+
+from dataclasses import dataclass
+
+from clickleaf.config.training import Config
+from clickleaf.data import sampling
+from clickleaf.data.batch import Batch
+from clickleaf.data.schema import Schema
+from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog
+from clickleaf.runtime.errors import InputError
+from clickleaf.training.recipes import Recipe
+
+SMALL_ROWS = 150_000
+_USUAL_ROWS = 500_000
+_NEGATIVES_PER_CLICK = 3
+
+
+@dataclass(frozen=True)
+class SamplingPlan:
+    """Negatives go first, as they carry the least. Rows go only once few negatives are left."""
+
+    rows: float
+    negatives: float
+    seed: int
+
+    @classmethod
+    def to_fit(cls, most: int, rows: float, clicked: float, seed: int) -> "SamplingPlan":
+        others = max(rows - clicked, 1)
+        negatives = min(1.0, max(most - clicked, _NEGATIVES_PER_CLICK * clicked, 1) / others)
+        return cls(min(1.0, most / (clicked + negatives * others)), negatives, seed)
+
+    @property
+    def keeps_all(self) -> bool:
+        return self.rows == self.negatives == 1
+
+    def __call__(self, batch: Batch) -> Batch:
+        thinned = sampling.keep_rows(batch, self.rows, self.seed, "sample rows")
+        return sampling.keep_negatives(thinned, self.negatives, self.seed, "sample negatives")
+
+    def draw(self, config: Config, batches: Batches) -> Batch:
+        return Batch.concatenate([self(sampling.as_configured(batch, config)) for batch in batches])
+
+
+def plan_sampling(
+    schema: Schema, partitions: PartitionedLog, recipe: Recipe
+) -> tuple[SamplingPlan, SamplingPlan | None]:
+    """For the sample, and for the trees if they are to have more rows than one worker holds."""
+    config = schema.config
+    row_bytes = 3 * partitions.nbytes / partitions.rows + 16 * (3 * len(schema.columns) + 2 * recipe.crosses)
+    fitting = max(int(config.memory_bytes / row_bytes), 2000)
+    clicked = partitions.clicked_rows * config.keep_rows
+    rows = clicked + (partitions.rows - partitions.clicked_rows) * config.keep_rows * config.keep_negatives
+    useful = min(max(SMALL_ROWS, (1 + recipe.negatives_per_click) * max(clicked, 1)), _USUAL_ROWS)
+    sample = SamplingPlan.to_fit(min(config.tree_rows or int(useful), fitting), rows, clicked, config.seed)
+    wanted = int(min(config.tree_rows or 0, rows))
+    if wanted <= fitting:
+        return sample, None
+    if wanted > fitting * partitions.executor.workers:
+        needed = wanted * row_bytes / partitions.executor.workers / 2**30
+        raise InputError(
+            f"Trees on {wanted:,} rows need --memory {needed:.2g}, and it is {config.memory:g}. "
+            "Raise that, lower --tree-rows, or share the rows among the workers of a --cluster."
+        )
+    return sample, SamplingPlan.to_fit(wanted, rows, clicked, config.seed)

@@ -1,0 +1,110 @@
+"""Events that are late, wrong, rotated or out of order."""
+
+import json
+import os
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+import traffic
+from services import wait_for
+from traffic import DAY, HOUR, run_stream, write_lines
+
+from clickleaf import InputError, Stream
+from clickleaf.join.reader import Reader
+from clickleaf.join.transports import files
+
+
+def test_disorder_and_the_size_of_polls_change_nothing(world, tmp_path, monkeypatch):
+    frame = world[1][:6000]
+    expected = Stream(world[0], *write_lines(tmp_path / "a", frame), tmp_path / "a/state").run(True)
+    jitter = pd.to_timedelta(np.random.default_rng(0).uniform(0, 50, len(frame)), "s")
+    monkeypatch.setattr(files, "BLOCK_BYTES", 30_000)
+    shuffled = frame.iloc[np.argsort(frame["time"] + jitter)]
+    assert Stream(world[0], *write_lines(tmp_path / "b", shuffled), tmp_path / "b/state").run(True) == expected
+
+
+def test_malformed_events_and_a_wrong_clock_do_not_stop_it(world, tmp_path):
+    impressions, clicks = write_lines(tmp_path, world[1][:3000])
+    expected = Stream(world[0], impressions, clicks, tmp_path / "clean").run(True)
+    lines = impressions.read_text().splitlines()
+    event = json.loads(lines[0])
+    odd = (
+        event | {"request_id": "a", "price": "cheap"},
+        event | {"request_id": None},
+        event | {"request_id": "b", "time": "2031-01-01"},
+    )
+    lines[1000:1000] = ["{oops", *map(json.dumps, odd)]
+    impressions.write_text("\n".join(lines))
+    status = Stream(world[0], impressions, clicks, tmp_path / "state").run(True)
+    assert (status["dead_letters"], status["model"]) == (3, expected["model"])
+    letters = [json.loads(line) for line in (tmp_path / "state/dead-letters.jsonl").read_text().splitlines()]
+    assert letters[0]["event"] == "{oops"
+    assert "'cheap' is not a number" in letters[1]["reason"]
+
+
+@pytest.mark.parametrize("ahead", [HOUR, 365 * DAY])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_run_of_events_with_a_wrong_clock_costs_no_other_event(side, ahead, world, tmp_path):
+    events = list(traffic.events_of(world[1][:12_000]))
+    expected = run_stream(world, tmp_path / "clean", world[1][:12_000])
+    wrong = events[side][200:240].assign(time=lambda rows: rows["time"] + ahead, request_id=list(map(str, range(40))))
+    events[side] = pd.concat([events[side][:200], wrong, events[side][200:]])
+    for name, rows in zip("ab", events, strict=True):
+        rows.to_parquet(tmp_path / f"{name}.parquet")
+    status = Stream(world[0], tmp_path / "a.parquet", tmp_path / "b.parquet", tmp_path / "state").run(True)
+    assert (status["positives"], status["late_impressions"]) == (expected["positives"], 0)
+
+
+def test_rotated_and_half_written_files_lose_nothing(world, tmp_path):
+    impressions, clicks = write_lines(tmp_path / "events", world[1][:6000])
+    expected = Stream(world[0], impressions, clicks, tmp_path / "clean").run(True, complete=True)
+    lines, pattern = impressions.read_bytes().splitlines(keepends=True), tmp_path / "events/impressions*"
+    (tmp_path / "no clicks").mkdir()
+    impressions.write_bytes(b"".join(lines[:20]) + lines[20][:50])
+    Stream(world[0], pattern, tmp_path / "no clicks", tmp_path / "state").run(True)
+    for age, (suffix, part) in enumerate(((".2", lines[:1000]), (".1", lines[1000:2000]), ("", lines[2000:]))):
+        (path := impressions.with_name(impressions.name + suffix)).write_bytes(b"".join(part))
+        os.utime(path, (age, age))
+    status = Stream(world[0], pattern, clicks, tmp_path / "state").run(True, complete=True)
+    assert (status["impressions"], status["positives"], status["dead_letters"]) == (6000, expected["positives"], 0)
+    impressions.write_bytes(b"".join(lines[1:]))
+    with pytest.raises(InputError, match="lost events"):
+        Stream(world[0], pattern, clicks, tmp_path / "state").run(True)
+    assert "lost events" in json.loads((tmp_path / "state/status.json").read_text())["problem"]
+
+
+def test_a_replaced_table_is_an_error(world, tmp_path):
+    run_stream(world, tmp_path, world[1][:500])
+    with pytest.raises(InputError, match="lost events"):
+        run_stream(world, tmp_path, world[1][500:2000])
+
+
+def test_a_file_of_impressions_waits_for_that_of_its_clicks(world, tmp_path, monkeypatch):
+    expected, folders = (
+        run_stream(world, tmp_path / "whole", world[1][:6000]),
+        (tmp_path / "shown", tmp_path / "clicked"),
+    )
+    for folder in folders:
+        folder.mkdir()
+    stream, idle, next_step = Stream(world[0], *folders, tmp_path / "state"), [], Reader.next_step
+
+    def note_idle_steps(reader):
+        if (now := next_step(reader)) is None and reader.joiner.impressions.has_delivered:
+            idle.append(now)
+        return now
+
+    monkeypatch.setattr(Reader, "next_step", note_idle_steps)
+    thread = threading.Thread(target=stream.run)
+    thread.start()
+    try:
+        wait_for(lambda: stream.status)
+        (tmp_path / "whole/impressions.parquet").rename(folders[0] / "1.parquet")
+        wait_for(lambda: len(idle) > 1)
+        (tmp_path / "whole/clicks.parquet").rename(folders[1] / "1.parquet")
+        wait_for(lambda: stream.status["impressions"] > 4000)
+    finally:
+        stream.stopping.set()
+        thread.join()
+    assert Stream(world[0], *folders, tmp_path / "state").run(True)["model"] == expected["model"]
