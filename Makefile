@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test bounds lint accuracy benchmarks lock
+QUICK := tests/config tests/data tests/model tests/trees tests/learners/test_updates.py tests/training/test_recipes.py \
+	tests/join/test_files.py tests/stream/test_migration.py tests/serve/test_app.py tests/cli/test_commands.py
+PYTHON_3_13 ?= python3.13
+
+.PHONY: demo test bounds lowest newest lint accuracy benchmarks lock
 
 demo: .venv/.installed
 	$(BIN)/clickleaf demo
@@ -10,8 +14,22 @@ demo: .venv/.installed
 test: .venv/.installed
 	$(BIN)/pytest $(PARALLEL)
 
+# Kernels check no bounds unless told to. `make bounds TESTS=tests` checks them under every test, not the parsers' alone.
+TESTS ?= tests/data
 bounds: .venv/.installed
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(PARALLEL) $(TESTS)
+
+# A quick set of tests on the lowest versions that pyproject.toml declares, and on the newest Python.
+lowest:
+	$(PYTHON) -m venv --clear .versions/lowest
+	$(PYTHON) .ci/lowest.py > .versions/lowest.txt
+	.versions/lowest/bin/pip install --quiet --constraint .versions/lowest.txt --editable '.[test]'
+	.versions/lowest/bin/pytest $(PARALLEL) $(QUICK)
+
+newest:
+	$(PYTHON_3_13) -m venv --clear .versions/newest
+	.versions/newest/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	.versions/newest/bin/pytest $(PARALLEL) $(QUICK)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The click model: shared features, a steady head, and perhaps a fresh one that fades when updates stop."""
+"""The click model: shared features, a steady head, and perhaps a fresh one for as long as updates come."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Randomly damaged files of every format."""
+"""Randomly damaged files of every format. `make bounds` runs these with Numba's bounds checks on."""
 
 import contextlib
 import os
