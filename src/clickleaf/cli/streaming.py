@@ -147,7 +147,7 @@ def status(state: State, json: Json = False) -> None:
 
 @state_app.command()
 def pause(state: State) -> None:
-    """Stop learning. WindowedJoin goes on."""
+    """Stop learning. Joining goes on."""
     _send(state, "pause")
 
 

@@ -195,7 +195,7 @@ def _kind(name: str, sample: list[Cells]) -> Kind:
     if words:
         if len(words) > max(1, numbers // 50) or numbers < 5:
             return "category"
-        raise words[0][0].fault(
+        raise words[0][0].error(
             words[0][1],
             f"is not a number, as nearly all the column's values are. Correct it, or pass --categorical {name}",
         )

@@ -19,7 +19,7 @@ from clickleaf.runtime.arrays import F64, I64, U8, U64, signed
 from clickleaf.runtime.jit import kernel
 
 NUMBER, KEY = range(2)
-_TEXT_BITS = 31  # past the scratch for digits, one byte gathers every bit that any text had
+_TEXT_BITS = 31  # past the digits, one byte gathers every bit that any text had
 _encode = msgspec.msgpack.Encoder().encode
 _NIL, _FALSE, _TRUE, _FLOAT, _UINT8, _INT8, _STR8, _ARRAY16 = 0xC0, 0xC2, 0xC3, 0xCB, 0xCC, 0xD0, 0xD9, 0xDC
 

@@ -173,7 +173,7 @@ class Schema(msgspec.Struct, dict=True):
         raise no_column(chunk.source, name, chunk.columns)
 
     def baseline_reader(self, name: str | None = None) -> dict[str, Callable[[Chunk], Array]]:
-        """Passthrough for `Log.batches`: another model's predictions: the config's, unless one is named."""
+        """Passthrough for `Log.batches` of another model's predictions: the config's, unless one is named."""
         column = name or self.config.baseline
 
         def read(chunk: Chunk) -> F64:

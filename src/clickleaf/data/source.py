@@ -14,8 +14,8 @@ from clickleaf.cluster.executor import Cluster, Executor, Handle
 from clickleaf.config.training import Config, Format
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
 from clickleaf.data.readers import paths
-from clickleaf.data.readers.blocks import Reading, Span
-from clickleaf.data.readers.formats import format_of, reader_of
+from clickleaf.data.readers.base import Reading, Span
+from clickleaf.data.readers.formats import FORMATS, format_of, reader_of
 from clickleaf.data.readers.frames import cut_frame, is_dask_frame, read_frame
 from clickleaf.runtime import parallel
 from clickleaf.runtime.errors import InputError, without_secrets
@@ -118,10 +118,8 @@ class Source:
         files = self.files or [""]
         step = -(-len(files) // _SAMPLED_FILES)
         chosen = {*files[::step], files[-1]}
-        if parquet := [file for file in self.files if format_of(file, self.config.format) == "parquet"]:
-            from clickleaf.data.readers.parquet import parquet_columns
-
-            chosen |= set({parquet_columns(file): file for file in parquet}.values())
+        forms = {file: format_of(file, self.config.format) for file in self.files}
+        chosen.update({reader_of(f).columns(file): file for file, f in forms.items() if FORMATS[f].has_schema}.values())
         chunks: list[Chunk] = []
         for file in files:
             if file in chosen or sum(map(len, chunks)) < _SAMPLE_ROWS:

@@ -1,4 +1,4 @@
-"""WindowedJoin whole logs in bounded memory: events are dealt into buckets by key, and each bucket is joined alone."""
+"""Joining whole logs in bounded memory: events are dealt into buckets by key, and each bucket is joined alone."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -138,7 +138,7 @@ class Reader:
 
 
 def event_format(polls: Sequence[EventBatch | None], settings: StreamSettings, config: Config) -> EventFormat | None:
-    """None unless the first polled has a readable event that is no heartbeat."""
+    """None unless the first poll has a readable event that is no heartbeat."""
     samples = list(map(_first_readable, polls))
     if not samples[0] or not has_events(samples[0]):
         return None

@@ -1,4 +1,4 @@
-"""WindowedJoin two streams, a step of event time at a time. Nothing here reads a clock or a source."""
+"""Joining two streams, a step of event time at a time. Nothing here reads a clock or a source."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

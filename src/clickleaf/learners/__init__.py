@@ -1,4 +1,4 @@
-"""Online learners behind one interface. A new one is a file here, and its name in `AnyLearner`."""
+"""Online learners behind one interface. A new one is a file here, named below and in the help of `Config.learner`."""
 
 from typing import get_args
 

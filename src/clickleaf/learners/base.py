@@ -77,7 +77,11 @@ class LearnerSpec:
 
 
 class Learner(msgspec.Struct, tag_field="kind", dict=True):
-    """Its fields are its whole state. `learn` gives the same state however rows are split among calls."""
+    """Its fields are its whole state. `learn` gives the same state however rows are split among calls.
+
+    A subclass gives its `--learner` name as `tag=`, takes a row's slope from `linear.gradient`, which keeps it on the
+    true scale, and checks the sizes of its own arrays in `check`.
+    """
 
     rates: F32
     """A learning rate for each field."""

@@ -13,7 +13,7 @@ from clickleaf.data.schema import Column, Schema
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.loading import load
 from clickleaf.runtime.errors import InputError
-from clickleaf.stream.guard.guard import Fault, Guard
+from clickleaf.stream.guard.guard import CLICKS, Fault, Guard
 from clickleaf.stream.loop import Loop
 from clickleaf.stream.scored_rows import score_rows
 from clickleaf.stream.state.folder import StateFolder
@@ -87,7 +87,7 @@ def _adopt(model: ClickModel, loop: Loop) -> str:
         )
         known = np.array([medians.get(column.name, 0.0) for column in model.schema.number_columns])
         loop.guard = Guard.watching(model.schema, known, model.volatility)
-        loop.guard.faults, loop.guard.trips = [f for f in faults if f.end or f.by_operator or not f.signal], trips
+        loop.guard.faults, loop.guard.trips = [f for f in faults if f.end or f.by_operator or f.signal == CLICKS], trips
     joiner = loop.joiner
     joiner.waiting = [score_rows(model, _recast(scored.rows, old, new), scored.served) for scored in joiner.waiting]
     for impressions in joiner.impressions.buffered:

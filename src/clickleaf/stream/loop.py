@@ -55,7 +55,7 @@ class Loop(msgspec.Struct):
         return self.joiner.settings
 
     def files(self) -> set[str]:
-        kept = {file.name for file in (*self.trainer.segments, *self.trainer.points)}
+        kept = {file.name for file in (*self.trainer.log_files, *self.trainer.points)}
         return kept | set(self.regrowth.files if self.regrowth else ())
 
     def parse(self, polled: EventBatch, form: EventFormat) -> ParsedImpressions:

@@ -30,7 +30,7 @@ class Regrowth(msgspec.Struct, dict=True):
     """It starts and ends at fixed event times, so the result does not depend on how long growing takes."""
 
     point: StoredFile
-    segments: list[StoredFile]
+    log_files: list[StoredFile] = msgspec.field(name="segments")
     guard: Guard
     """As it was at the start, for its faults."""
     decide_at: float
@@ -42,7 +42,7 @@ class Regrowth(msgspec.Struct, dict=True):
         point = trainer.mark(folder, trainer.learned_until or now)
         faults = [msgspec.structs.replace(fault) for fault in guard.faults]
         return cls(
-            point, list(trainer.segments), msgspec.structs.replace(guard, faults=faults), now + TRIAL_SHARE * period
+            point, list(trainer.log_files), msgspec.structs.replace(guard, faults=faults), now + TRIAL_SHARE * period
         )
 
     @property
@@ -51,7 +51,7 @@ class Regrowth(msgspec.Struct, dict=True):
 
     @property
     def files(self) -> list[str]:
-        return [self.name, f"{self.name}.job", self.point.name, *(segment.name for segment in self.segments)]
+        return [self.name, f"{self.name}.job", self.point.name, *(log_file.name for log_file in self.log_files)]
 
     @cached_property
     def _children(self) -> list[subprocess.Popen[bytes]]:
@@ -105,7 +105,7 @@ def _grow(path: str, job_name: str) -> None:
     job: Regrowth = folder.fetch(job_name, Regrowth)
     live: ClickModel = folder.fetch(job.point.name, ClickModel)
     schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
-    rows = Trainer(live, segments=job.segments).rows_after(0, job.guard, folder)
+    rows = Trainer(live, log_files=job.log_files).rows_after(0, job.guard, folder)
     with PartitionedLog.of((batch.rows for batch in rows), live.config.memory_bytes // 3) as partitions:
         try:
             candidate = fit_clicks(schema, partitions, Checkpoints(), live)

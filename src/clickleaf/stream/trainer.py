@@ -18,7 +18,7 @@ from clickleaf.stream.scored_rows import ScoredRows, training_examples
 from clickleaf.stream.state.folder import StateFolder
 
 _POINT_SPACING, _POINTS = 6 * 3600.0, 5
-_SEGMENT_BYTES, _LOGGED_ROWS = 64 << 20, 8192
+_LOG_FILE_BYTES, _LOGGED_ROWS = 64 << 20, 8192
 _SCORE_HALF_LIFE = 6 * 3600.0
 
 
@@ -63,7 +63,7 @@ class Trainer(msgspec.Struct):
     model: ClickModel
     logged: int = 0
     learned_until: float | None = None
-    segments: list[StoredFile] = []
+    log_files: list[StoredFile] = msgspec.field(default=[], name="segments")
     unwritten: list[ScoredRows] = []
     points: list[StoredFile] = []
     files_made: int = 0
@@ -84,7 +84,7 @@ class Trainer(msgspec.Struct):
         self.learned_until = max(latest, self.learned_until or latest)
         if latest // _POINT_SPACING > self.points[-1].time // _POINT_SPACING:
             self.mark(folder, latest)
-        elif sum(part.nbytes for part in self.unwritten[-1:]) * len(self.unwritten) > _SEGMENT_BYTES:
+        elif sum(part.nbytes for part in self.unwritten[-1:]) * len(self.unwritten) > _LOG_FILE_BYTES:
             self.write_log(folder)
 
     def _learn(self, scored: ScoredRows, now: float) -> None:
@@ -100,9 +100,9 @@ class Trainer(msgspec.Struct):
 
     def write_log(self, folder: StateFolder) -> None:
         if self.unwritten:
-            segment = StoredFile(self._name("joined"), self.logged, self.learned_until or 0.0)
-            folder.keep_meanwhile(segment.name, list(at_least(_LOGGED_ROWS, self.unwritten)))
-            self.segments, self.unwritten = [*self.segments, segment], []
+            log_file = StoredFile(self._name("joined"), self.logged, self.learned_until or 0.0)
+            folder.keep_meanwhile(log_file.name, list(at_least(_LOGGED_ROWS, self.unwritten)))
+            self.log_files, self.unwritten = [*self.log_files, log_file], []
 
     def mark(self, folder: StateFolder, time: float) -> StoredFile:
         """Make a restore point."""
@@ -116,11 +116,13 @@ class Trainer(msgspec.Struct):
 
     def expire(self, before: float) -> None:
         needed = self.points[0].rows if self.points else self.logged
-        self.segments = [segment for segment in self.segments if segment.time >= before or segment.rows > needed]
+        self.log_files = [log_file for log_file in self.log_files if log_file.time >= before or log_file.rows > needed]
 
     def rows_after(self, first: int, guard: Guard, folder: StateFolder) -> Iterator[ScoredRows]:
         """Logged rows that are not suspect. `first` is where a restore point stands."""
-        written = (folder.fetch(segment.name, list[ScoredRows]) for segment in self.segments if segment.rows > first)
+        written = (
+            folder.fetch(log_file.name, list[ScoredRows]) for log_file in self.log_files if log_file.rows > first
+        )
         return filter(len, (_clean(batch, guard) for batch in chain(chain.from_iterable(written), self.unwritten)))
 
     def undo(self, since: float, guard: Guard, window: float, folder: StateFolder) -> None:

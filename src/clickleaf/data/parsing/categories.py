@@ -94,7 +94,7 @@ def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
         lists = pc.split_pattern_regex(bare, LIST_SEPARATORS)
     items = lists.flatten()
     if pa.types.is_nested(items.type):
-        raise cells.fault(0, "is a list of lists or records. Flatten it, or --ignore the column.")
+        raise cells.error(0, "is a list of lists or records. Flatten it, or --ignore the column.")
     keys = hash_array(items, seed)
     lengths = np.where(nulls(lists), 0, fixed_width(pc.list_value_length(lists), np.int64))
     owners = np.repeat(np.arange(len(lists)), lengths)

@@ -24,7 +24,7 @@ class Cells:
     def __len__(self) -> int:
         return len(self.array)
 
-    def fault(self, row: int, problem: str) -> InputError:
+    def error(self, row: int, problem: str) -> InputError:
         array = self.array.view(pa.binary()) if self.array.type == pa.string() else self.array
         value = array[int(row)].as_py()
         what = "an empty value" if value in (None, b"") else shown(value)
@@ -32,7 +32,7 @@ class Cells:
 
     def require(self, valid: Array, problem: str) -> None:
         if not valid.all():
-            raise self.fault(int(valid.argmin()), problem)
+            raise self.error(int(valid.argmin()), problem)
 
 
 @dataclass

@@ -187,7 +187,7 @@ def _cast(texts: pa.Array) -> F64 | None:
 def read_numbers(cells: Cells, out: F64 | None = None, advice: str = "Correct it.") -> F64:
     out = np.empty(len(cells)) if out is None else out
     if unreadable := try_numbers(cells, out):
-        raise cells.fault(unreadable[0], f"is not a number. {advice}")
+        raise cells.error(unreadable[0], f"is not a number. {advice}")
     return out
 
 

@@ -3,15 +3,16 @@
 import codecs
 import io
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from clickleaf.config.training import Format
+from clickleaf.data.readers.base import Span
 from clickleaf.data.readers.paths import STDIN, compression_of
 from clickleaf.data.readers.plain_cells import count_lines
 from clickleaf.runtime import stores
@@ -21,27 +22,6 @@ BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
 PIECE_BYTES = 64 << 20
 _COMPRESSED_PIECES = 8  # times as large: each is reached only by unpacking all that comes before it
-
-
-class Span(NamedTuple):
-    """Part of a file: bytes of text, or row groups."""
-
-    start: int
-    stop: int
-    first: int
-    """The number of its first line or row."""
-
-
-class Reading(NamedTuple):
-    """What a reader is told besides the path."""
-
-    form: Format
-    names: Collection[str] = ()
-    """Columns that the file is known to have."""
-    everything: bool = True
-    """Otherwise it may leave out the other columns."""
-    decimal: str | None = None
-    span: Span | None = None
 
 
 @dataclass(frozen=True)

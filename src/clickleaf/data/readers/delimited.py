@@ -11,7 +11,8 @@ import pyarrow.csv
 
 from clickleaf.data.parsing.arrow import equal_to, from_numpy, plain_columns, spans_of, text_buffers
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.base import Reading
+from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.blocks import cut as cut
 from clickleaf.data.readers.dialect import Dialect, find_dialect, records
 from clickleaf.data.readers.plain_cells import PlainCells

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, cast
 
 from clickleaf.config.training import Format
 from clickleaf.data.parsing.chunk import PendingChunk
-from clickleaf.data.readers.blocks import Reading, Span
+from clickleaf.data.readers.base import Reading, Span
 from clickleaf.data.readers.paths import extension_of
 from clickleaf.runtime.errors import InputError
 
@@ -14,7 +14,11 @@ from clickleaf.runtime.errors import InputError
 class Reader(Protocol):
     """What a reader's module has."""
 
-    def read(self, path: str, reading: Reading) -> Iterator[PendingChunk]: ...
+    def read(self, path: str, reading: Reading) -> Iterator[PendingChunk]:
+        """For each run of rows, a function that parses it into a `Chunk`. Threads call those."""
+
+    def columns(self, path: str) -> tuple[str, ...]:
+        """Only for a format that `has_schema`."""
 
     def cut(self, path: str, form: Format) -> list[Span | None]:
         """Pieces that a cluster's workers can read apart. None stands for the whole file."""
@@ -27,12 +31,14 @@ class FileFormat(NamedTuple):
     """A `.csv` or `.tsv` file may hold it."""
     sparse: bool = False
     """Its rows are a label and features, with no named columns."""
+    has_schema: bool = False
+    """Its files may differ in their columns, which its module's `columns(path)` gives without reading rows."""
 
 
 FORMATS: dict[Format, FileFormat] = {
     "csv": FileFormat("delimited", ("csv", "tsv"), plain_text=True),
     "criteo": FileFormat("delimited", plain_text=True),
-    "parquet": FileFormat("parquet", ("parquet", "pq")),
+    "parquet": FileFormat("parquet", ("parquet", "pq"), has_schema=True),
     "jsonl": FileFormat("json_lines", ("jsonl", "ndjson", "json")),
     "vw": FileFormat("sparse_text", ("vw",), plain_text=True, sparse=True),
     "libsvm": FileFormat("sparse_text", ("libsvm", "svm"), plain_text=True, sparse=True),

@@ -11,7 +11,8 @@ import pyarrow.json
 
 from clickleaf.data.parsing.arrow import fixed_width, is_list, plain_columns
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.base import Reading
+from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.blocks import cut as cut
 from clickleaf.data.readers.frames import columns_of_records
 from clickleaf.runtime.errors import InputError, shown

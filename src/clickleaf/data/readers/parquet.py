@@ -13,8 +13,8 @@ from clickleaf.config.training import Format
 from clickleaf.data.batch import PARTITION_ROWS
 from clickleaf.data.parsing.arrow import plain_columns
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk, fold, rows_per_chunk
-from clickleaf.data.readers.blocks import Reading, Span
-from clickleaf.data.readers.paths import partitions_of
+from clickleaf.data.readers.base import Reading, Span
+from clickleaf.data.readers.paths import named_folders
 from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError
 
@@ -29,7 +29,7 @@ def _opened(path: str) -> Iterator[pyarrow.parquet.ParquetFile]:
         raise InputError(f"Cannot read {path} as Parquet. It may be damaged or cut off: {error}") from None
 
 
-def parquet_columns(path: str) -> tuple[str, ...]:
+def columns(path: str) -> tuple[str, ...]:
     with _opened(path) as file:
         return tuple(column.path for column in file.schema)
 
@@ -47,7 +47,7 @@ def cut(path: str, form: Format) -> list[Span | None]:
 
 
 def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
-    folders = (part.partition("=") for part in partitions_of(path))
+    folders = (part.partition("=") for part in named_folders(path))
     partitions = {name: unquote(value) for name, _, value in folders if name}
     with _opened(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]

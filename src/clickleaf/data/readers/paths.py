@@ -20,7 +20,7 @@ def name_of(path: str) -> str:
     return Path(without_secrets(path)).name
 
 
-def partitions_of(path: str) -> list[str]:
+def named_folders(path: str) -> list[str]:
     """The `name=value` folders above a file."""
     return [part for part in Path(without_secrets(path)).parent.parts if "=" in part]
 
@@ -87,5 +87,5 @@ def fingerprint(path: str, as_named: str = "") -> str:
             for probe in range(_PROBES):
                 file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
                 digest.update(file.read(_PROBE_BYTES))
-    digest.update("/".join(partitions_of(as_named)).encode())
+    digest.update("/".join(named_folders(as_named)).encode())
     return digest.hexdigest()

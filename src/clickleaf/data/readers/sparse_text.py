@@ -10,7 +10,8 @@ from clickleaf.data.hashing import hash_bytes
 from clickleaf.data.parsing.arrow import from_numpy, from_spans
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
 from clickleaf.data.parsing.numbers import scan_number
-from clickleaf.data.readers.blocks import Block, Reading, read_blocks
+from clickleaf.data.readers.base import Reading
+from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.blocks import cut as cut
 from clickleaf.runtime.arrays import F32, F64, I64, U8, U16, U64, Array
 from clickleaf.runtime.errors import InputError, shown

@@ -167,7 +167,7 @@ class PartitionedLog:
 
 
 def spill_store_for(executor: Executor, budget: float, share: float = 1 / 8) -> SpillStore:
-    """Most of the budget is refs for sorting, as the system caches the file anyway. Dask does its own spilling."""
+    """Most of the budget is kept for sorting, as the system caches the file anyway. Dask does its own spilling."""
     return SpillStore(np.inf if executor.remote else budget * share)
 
 

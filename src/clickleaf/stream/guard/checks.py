@@ -1,6 +1,8 @@
-"""The guard's checks. Each looks at its recent totals, and may give a fault."""
+"""The guard's checks. Each finds one kind of fault in its recent totals, and knows when that has healed."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,24 +17,34 @@ _SHARE_WINDOWS, _SHARE_CONTEXT = np.array([1, 2, 4, 8]), 12
 _LEAST_SHARE_SHIFT, _SHARE_BROKEN = 0.3, 100.0
 
 
+class Check(NamedTuple):
+    signals: Container[int]
+    """The totals that it watches, and no other check does. Its faults name one as their `signal`."""
+    find: Callable[[Guard, F64], Fault | None]
+    healing: Callable[[Fault, F64, float], float]
+    """The deviance in favour of health that a segment's totals show, over so many seconds. It is summed."""
+
+
 def watch(guard: Guard, batch: Batch, expected: F64, orphan_share: float, coming: F64) -> Fault | None:
     """Take in released rows, and return a fault if one has just been found.
 
     `coming` is the clicks so far, and the expectation, of the impressions that still wait.
     """
-    members, values = guard.signals.measure(batch, expected, orphan_share)
+    in_segments, values = guard.signals.measure(batch, expected, orphan_share)
     through = float(batch.time.max()) + 1e-6
-    for open_fault in guard.open_faults:
-        if not open_fault.by_operator and _has_healed(open_fault, values @ members[open_fault.segment]):
-            open_fault.end = through
-    guard.add(members * ~guard.suspects(batch) @ values.T, float(batch.time.min()))
-    fault = next(filter(None, (check(guard, coming) for check in CHECKS)), None)
-    if fault:
-        guard.faults.append(fault)
+    for fault in (fault for fault in guard.open_faults if not fault.by_operator):
+        (check,) = (check for check in CHECKS if fault.signal in check.signals)
+        gain = check.healing(fault, values @ in_segments[fault.segment], float(np.ptp(batch.time)))
+        fault.evidence = max(fault.evidence + gain, 0.0)
+        fault.end = through if fault.evidence > _HEALED else None
+    guard.add(in_segments * ~guard.suspects(batch) @ values.T, float(batch.time.min()))
+    found = next(filter(None, (check.find(guard, coming) for check in CHECKS)), None)
+    if found:
+        guard.faults.append(found)
         guard.trips, guard.suspicious = guard.trips + 1, False
-        clean = guard.starts < fault.start
+        clean = guard.starts < found.start
         guard.starts, guard.cells = guard.starts[clean], guard.cells[clean]
-    return fault
+    return found
 
 
 def _surprise(guard: Guard, run: F64, before: F64) -> tuple[F64, F64]:
@@ -47,14 +59,14 @@ def _surprise(guard: Guard, run: F64, before: F64) -> tuple[F64, F64]:
 def _shifted_clicks(guard: Guard, coming: F64) -> Fault | None:
     if not len(guard.starts):
         return None
-    tropen_fault = np.cumsum(guard.cells[::-1, :, :ROWS], axis=0)
-    before = guard.baseline + tropen_fault[-1] - tropen_fault + PRIOR_CLICKS
-    clicks, expected = tropen_fault[..., CLICKS], tropen_fault[..., EXPECTED]
+    trailing = np.cumsum(guard.cells[::-1, :, :ROWS], axis=0)
+    before = guard.baseline + trailing[-1] - trailing + PRIOR_CLICKS
+    clicks, expected = trailing[..., CLICKS], trailing[..., EXPECTED]
     usual = before[..., CLICKS] / before[..., EXPECTED]
-    deviance, ratio = _surprise(guard, tropen_fault, before)
+    deviance, ratio = _surprise(guard, trailing, before)
     run, segment = np.unravel_index(np.argmax(deviance), deviance.shape)
     # Impressions that still wait can only gain clicks, so a flood among them is a warning a window early.
-    early, early_ratio = _surprise(guard, tropen_fault[:, 0] + coming, before[:, 0])
+    early, early_ratio = _surprise(guard, trailing[:, 0] + coming, before[:, 0])
     guard.suspicious = bool(max(deviance[run, segment], (early * (early_ratio > 1)).max()) > _SUSPICIOUS)
     if deviance[run, segment] <= _BROKEN:
         return None
@@ -101,17 +113,19 @@ def _deviance(count: F64, expected: F64) -> F64:
     return np.asarray(2 * (count * np.log((count + 1e-12) / (expected + 1e-12)) - count + expected))
 
 
-def _has_healed(fault: Fault, totals: F64) -> bool:
-    """A cumulative-sum test of the healthy level against one between it and the fault's."""
-    if fault.signal == CLICKS:
-        other = fault.healthy * np.clip(fault.faulty / fault.healthy, 0.5, 2)
-        gain = 2 * (totals[CLICKS] * np.log(fault.healthy / other) - totals[EXPECTED] * (fault.healthy - other))
-    else:
-        gap = fault.healthy - fault.faulty
-        gain = 8 * gap * (totals[fault.signal] - totals[ROWS] * (fault.healthy - gap / 3))
-    fault.evidence = max(fault.evidence + float(gain), 0.0)
-    return fault.evidence > _HEALED
+def _clicks_healing(fault: Fault, totals: F64, seconds: float) -> float:
+    """The healthy level against one between it and the fault's."""
+    other = fault.healthy * np.clip(fault.faulty / fault.healthy, 0.5, 2)
+    return float(2 * (totals[CLICKS] * np.log(fault.healthy / other) - totals[EXPECTED] * (fault.healthy - other)))
 
 
-CHECKS: tuple[Callable[[Guard, F64], Fault | None], ...] = (_shifted_share, _shifted_clicks)
+def _share_healing(fault: Fault, totals: F64, seconds: float) -> float:
+    gap = fault.healthy - fault.faulty
+    return float(8 * gap * (totals[fault.signal] - totals[ROWS] * (fault.healthy - gap / 3)))
+
+
+CHECKS = (
+    Check(range(SHARES, sys.maxsize), _shifted_share, _share_healing),
+    Check([CLICKS], _shifted_clicks, _clicks_healing),
+)
 """The first fault found stands."""
