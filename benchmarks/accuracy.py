@@ -22,6 +22,10 @@ def default_model() -> None:
     check("Criteo", scores("criteo"), "<= 0.4795", "<= 2")
     check("Criteo, a tenth of the negatives", scores("criteo", keep_negatives=0.1), "", "<= 3")
     check("Amazon", scores("amazon"), "<= 0.1380", "<= 2", holding="< 0.1400")
+    check("KuaiRand's click", scores("kuairand click"), "<= 0.5990")
+    like = scores("kuairand like")
+    report("KuaiRand's like: log loss", like.log_loss, "<= 0.0730")
+    report("KuaiRand's like: calibration error, %", 100 * abs(like.calibration - 1), "<= 10", holding="< 13")
 
 
 def freshness() -> None:

@@ -7,6 +7,7 @@ from harness import HERE
 
 NAMES = (
     "accuracy",
+    "calibration",
     "default_model",
     "forest",
     "online",

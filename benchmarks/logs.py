@@ -35,14 +35,18 @@ class PublicLog:
         """Features, labels and the categorical columns. Peers are told the types, and get hour and weekday."""
         frame = self.frame(part)
         labels = frame.pop(self.options.get("label", "label"))
-        frame = with_clock(frame, self.options.get("time"))
-        return frame, labels, list(frame) if self.name == "amazon" else text_columns(frame)
+        frame = with_clock(frame, self.options.get("time")).drop(columns=self.options.get("ignore", []))
+        ids = [name for name in frame if self.name == "amazon" or name.endswith("_id") or name == "tab"]
+        return frame, labels, list(dict.fromkeys(ids + text_columns(frame)))
 
 
+_KUAIRAND = {"time": "time", "categorical": "tag"}
 PUBLIC = {
     "criteo": PublicLog("criteo", "tsv.gz", {"format": "criteo"}),
     "amazon": PublicLog("amazon", "csv", {"label": "ACTION"}),
     "flights": PublicLog("flights", "csv.gz", {"label": "late", "time": "scheduled"}),
+    "kuairand click": PublicLog("kuairand", "csv.gz", {"label": "click", "ignore": "like"} | _KUAIRAND),
+    "kuairand like": PublicLog("kuairand", "csv.gz", {"label": "like", "ignore": "click"} | _KUAIRAND),
 }
 
 

@@ -35,6 +35,7 @@ def examples(rows, classes=2, dense=0):
         np.zeros(rows),
         random.integers(0, classes, rows).astype(float),
         *np.ones((3, rows)),
+        np.zeros(rows),
     )
 
 

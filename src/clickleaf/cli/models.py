@@ -56,9 +56,13 @@ def train(
     model.save(out)
     remove_checkpoints(folder)
     if json:
-        scores = {"held_out": model.held_out, "baseline": model.held_out_baseline}
+        validation = {
+            "held_out": model.held_out,
+            "baseline": model.held_out_baseline,
+            "kept_together": model.grouping.description,
+        }
         print_json(
-            {"model": without_secrets(out), "rows": model.rows, "columns": describe_columns(model.schema)} | scores
+            {"model": without_secrets(out), "rows": model.rows, "columns": describe_columns(model.schema)} | validation
         )
         return None
     print(f"\nLearned from {model.rows:,} rows, and saved {without_secrets(out)}.")
@@ -132,8 +136,8 @@ def inspect(
         )
     facts = [
         (key.replace("_", " "), found[key])
-        for key in ("version", "recipe", "rows", "click_rate", "classes")
-        if key in found
+        for key in ("version", "recipe", "rows", "click_rate", "classes", "kept_together")
+        if found.get(key) is not None
     ]
     facts += [("learned from", ", ".join(found["files"]) or None)]
     facts += [(f"{name} head", _head(head)) for name, head in found.get("heads", {}).items()]

@@ -59,6 +59,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     label_delay: Annotated[str, _column(DURATION, "It will be kept fresh, with labels this late.")] | None = None
     position: Annotated[str, _column("COL", "The slot, learned as a separate term.")] | None = None
     baseline: Annotated[str, _column("COL", "Another model's predictions, to compare with.")] | None = None
+    group: Annotated[str, _column("COL", "Rows that arrive together share it. Default: looked for.")] | None = None
     format: Annotated[Format, _reading("NAME", "Where the extension does not say.")] | None = None
     decimal: Annotated[Literal[".", ","], _reading("MARK", "The decimal mark, if that is ambiguous.")] | None = None
     ignore: Annotated[Names, _column(NAMES, "Columns to leave out.")] = ()

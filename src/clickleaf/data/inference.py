@@ -96,6 +96,8 @@ def infer_schema(log: Log) -> Schema:
         raise InputError(f"{log.name} has {len(columns)} feature columns; from 1 to {MAX_COLUMNS} are allowed.")
     for name in (*config.historical, *config.contextual, *config.allow):
         resolve(name)
+    if config.group and fold(config.group) != "none":
+        resolve(config.group)
     schema = Schema(config, columns, unused)
     if config.weight:
         schema.weight_unit = _weight_unit(sample(config.weight))

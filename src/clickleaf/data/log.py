@@ -25,6 +25,10 @@ COVERAGE = "click_coverage"
 """The column in which `join` says what share of clicks its window caught."""
 
 
+GROUP = "(group)"
+"""The passthrough column with the key of `--group`, or else of `request_id`. It is 0 where that is missing."""
+
+
 class LearnedFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """A file, or a period of one, that a model has learned from."""
 
@@ -64,6 +68,7 @@ class Log(Source):
         """Parse, convert and `work` on threads. `work` also gets the chunk, and which of its rows count."""
         needed = schema.needed(labelled)
         extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label, COVERAGE)
+        extra += (schema.config.group, "request_id") if labelled else ()
         names = {spelling for name in (*needed, *extra) if name for spelling in schema.spellings(name)}
         pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=False))
         seen: dict[str, None] = {}
@@ -126,7 +131,9 @@ class Log(Source):
             return replace(batch, passthrough=passed, kept_negatives=kept, coverage=_coverage(chunk))
 
         serial = 0
-        for batch in self.map(schema, annotate, labelled=True, also=list(passthrough or ())):
+        for batch in self.map(
+            schema, annotate, labelled=True, also=[name for name in passthrough or () if name != GROUP]
+        ):
             batch.serial = np.arange(serial, serial + len(batch))
             serial += len(batch)
             yield batch

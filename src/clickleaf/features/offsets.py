@@ -8,7 +8,7 @@ import numpy as np
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
-from clickleaf.metrics import logit, losses, observed, sigmoid
+from clickleaf.metrics import level_shift, logit, losses, observed, sigmoid
 from clickleaf.runtime.arrays import F64, Array, require
 from clickleaf.runtime.errors import InputError
 
@@ -46,10 +46,14 @@ class PositionBias(msgspec.Struct):
         rate = (clicks.sum() + 0.5) / (trials.sum() + 1)
         scale = 1 / np.sqrt(design.power(2).T @ (trials * rate * (1 - rate)) + ridge)  # evens out the curvature
 
+        sampling = sample.kept_negatives, sample.coverage
+        start = level_shift(np.zeros(1), np.array([rate]), np.ones(1), *sampling)
+
         def loss(scaled: Array) -> tuple[float, Array]:
             weights = scaled * scale
-            p = sigmoid(logit(rate) + design @ weights)
-            slope = design.T @ (p * trials - clicks) + ridge * weights
+            logits = start + design @ weights
+            p, q = observed(logits, *sampling), sigmoid(logits)
+            slope = design.T @ ((p * trials - clicks) * (1 - q) / (1 - sample.coverage * q)) + ridge * weights
             return float(losses(p, clicks, trials).sum() + ridge @ weights**2 / 2), slope * scale
 
         solved = optimize.minimize(loss, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options={"maxiter": 80})
@@ -80,8 +84,8 @@ class Periods:
             return cls(0.0, np.inf, np.zeros(1))
         length = _WEEK * np.ceil(weeks / 10)
         period = np.minimum((sample.time - start) // length, round(weeks * _WEEK / length) - 1).astype(np.int64)
-        clicks, trials = (np.bincount(period, counts) for counts in (sample.clicks, sample.trials))
-        rate = clicks.sum() / trials.sum()
+        clicks, trials = (np.bincount(period, counts) for counts in sample.true_counts())
+        rate = min(clicks.sum() / trials.sum(), 1 - 1e-9)
         prior_trials = 50 / (rate * (1 - rate))
         return cls(start, length, logit((clicks + rate * prior_trials) / (trials + prior_trials)) - logit(rate))
 

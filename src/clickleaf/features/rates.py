@@ -17,6 +17,9 @@ Cross = tuple[int, ...]
 """Rows of `Batch.keys`. A single column is a cross of one."""
 
 _STRENGTH = 2.0
+# A value this common in every fold has one code for all. Trees have thresholds enough to tell its folds' codes apart,
+# and would give a new row the click rate of whichever fold's lies nearest.
+_COMMON_SHARE, _COMMON_TRIALS = 0.015, 20
 BAG_SUMMARIES = ("impact", "lowest", "highest", "size")
 
 
@@ -98,10 +101,9 @@ class Rates(msgspec.Struct):
         left_out = np.full(len(keys), pairs, np.uint8) if folds is None else folds
         others = (np.arange(pairs + 1)[:, None] != np.arange(pairs)) @ self.totals
         priors = np.clip((others[:, 0] + 0.5) / (others[:, 1] + 1), 1e-9, 1 - 1e-9)
-        self.table.read(keys, left_out, priors, _STRENGTH, impact, prevalence)
+        common = max(_COMMON_SHARE * self.totals[:, 1].mean(), _COMMON_TRIALS)
+        self.table.read(keys, left_out, priors, _STRENGTH, common, impact, prevalence)
         np.log(impact, out=impact)
-        if folds is not None:  # as large as it will be with every fold counted, or trees would meet new values
-            prevalence *= pairs / (pairs - 1)
         prevalence += 1
         np.log(prevalence, out=prevalence)
 

@@ -87,6 +87,18 @@ class RateTable(msgspec.Struct, dict=True):
         width = 8 // np.dtype(dtype).itemsize + 2 * pairs + extra
         return cls(allocate((max(2 * keys, 64), width), dtype, "The table", _ADVICE), pairs, budget)
 
+    @classmethod
+    def of(cls, keys: U64, values: Array) -> "RateTable":
+        """A plain map, for `look_up`. A key's value stands where its clicks would."""
+        table = cls.empty(1, 1 << 30, keys=4 * len(keys))
+        table.add(keys, np.zeros(len(keys), np.uint8), values.astype(np.float64), np.ones(len(keys)))
+        return table
+
+    def look_up(self, keys: U64, rows: Array) -> F32:
+        """The values of some rows of a matrix of keys, with 0 for a key that it lacks."""
+        _look_up(self.words, self.slots, keys, rows, out := np.empty((len(rows), keys.shape[1]), np.float32))
+        return out
+
     @property
     def first(self) -> int:
         """The column of `slots` where the pairs begin."""
@@ -145,9 +157,14 @@ class RateTable(msgspec.Struct, dict=True):
         self.fill(len(taken), 1, step)
         self.evicted += other.evicted
 
-    def read(self, keys: U64, left_out: U8, priors: F64, strength: float, odds: F32, trials: F32) -> None:
-        """Totals over every pair but each row's `left_out`: smoothed odds over the prior's, and trials."""
-        _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, odds, trials)
+    def read(
+        self, keys: U64, left_out: U8, priors: F64, strength: float, common: float, odds: F32, trials: F32
+    ) -> None:
+        """Totals over every pair but each row's `left_out`: smoothed odds over the prior's, and trials.
+
+        The trials are scaled up to all pairs. A key with `common` trials in every pair has none left out.
+        """
+        _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, common, odds, trials)
 
     def totals(self) -> "RateTable":
         """The same keys with their pairs summed, in a table just large enough."""
@@ -155,6 +172,13 @@ class RateTable(msgspec.Struct, dict=True):
         _sum_pairs(self.words, self.slots, self.first, self.pairs, total.words, total.slots)
         total.used, total.evicted = self.used, self.evicted
         return total
+
+
+@kernel()
+def _look_up(words: U64, slots: F32, keys: U64, rows: Array, out: F32) -> None:
+    for index, row in enumerate(rows):
+        for at in range(keys.shape[1]):
+            out[index, at] = slots[find(words, keys[row, at]), 2]
 
 
 @kernel()
@@ -217,15 +241,21 @@ def _read(
     left_out: U8,
     priors: F64,
     strength: float,
+    common: float,
     odds: F32,
     trials: F32,
 ) -> None:
     for row in range(len(keys)):
         fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
         slot = find(words, keys[row])
+        rare = False
+        for pair in range(pairs if left_out[row] < pairs else 0):
+            rare |= slots[slot, np.uint64(first + 2 * pair + 1)] < common
+        skipped = left_out[row] if rare else pairs
         clicked = tried = 0.0
         for pair in range(pairs):  # summing the others, not subtracting its own, leaves no trace of a label
-            counts = pair != left_out[row]
+            counts = pair != skipped
             clicked += slots[slot, np.uint64(first + 2 * pair)] * counts
             tried += slots[slot, np.uint64(first + 2 * pair + 1)] * counts
-        odds[row], trials[row] = smoothed_lift(clicked, tried, priors[left_out[row]], strength), tried
+        odds[row] = smoothed_lift(clicked, tried, priors[skipped], strength)
+        trials[row] = tried * pairs / (pairs - 1) if rare else tried

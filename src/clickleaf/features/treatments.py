@@ -31,7 +31,6 @@ class Treatments(msgspec.Struct, dict=True):
     """Frequent members of sets, and sparse features, that get a variable each."""
     member_columns: I32
     graphs: list[NodeRanks] = []
-    folds_by_content: bool = False
 
     def __post_init__(self) -> None:
         require(self.origins.ndim == 1 and self.members.shape == self.member_columns.shape, "treatments")
@@ -96,12 +95,9 @@ class Treatments(msgspec.Struct, dict=True):
 
     @cached_property
     def _member_places(self) -> RateTable:
-        """A member's place, counted from 1, stands where a key's clicks would."""
-        count = len(self.members)
-        places = RateTable.empty(1, 1 << 30, keys=4 * count)
+        """Counted from 1."""
         keys, first = np.unique(self.members, return_index=True)
-        places.add(keys, np.zeros(len(keys), np.uint8), first.astype(np.float64) + 1, np.ones(len(keys)))
-        return places
+        return RateTable.of(keys, first + 1)
 
 
 def _choose_members(sample: Batch) -> tuple[U64, I32]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Selection, offsets_of, take_ragged
+from clickleaf.learners.curve import NO_CURVE, check_curve
 from clickleaf.runtime.arrays import F32, F64, I64, U16, U32, Array, allocate, require, within
 
 
@@ -27,6 +28,10 @@ class Examples(NamedTuple):
     trials: F64
     kept_negatives: F64
     coverage: F64
+    offset: F64
+    """The part of `base` that the curve leaves alone."""
+    curve: F64 = NO_CURVE
+    """For all the rows. A label is compared with the logit as this calibrates it."""
 
     @property
     def rows(self) -> int:
@@ -34,18 +39,19 @@ class Examples(NamedTuple):
 
     def take(self, rows: Selection) -> "Examples":
         offsets, entries = take_ragged(self.offsets, rows)
-        return Examples._make([offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:])])
+        return Examples._make([offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:-1]), self.curve])
 
     def check(self, fields: int, dense: int) -> None:
         offsets, rows = self.offsets, self.rows
         require(offsets.shape == (rows + 1,) and offsets[0] == 0 and (np.diff(offsets) >= 0).all(), "rows")
         require(all(a.shape == (offsets[-1],) for a in self[1:4]) and within(self.fields, fields), "rows")
-        require(self.dense.shape == (rows, dense) and all(a.shape == (rows,) for a in self[5:]), "rows")
+        require(self.dense.shape == (rows, dense) and all(a.shape == (rows,) for a in self[5:-1]), "rows")
+        check_curve(self.curve)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Examples"]) -> "Examples":
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-        return cls(offsets, *(np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:]))
+        return cls._make([offsets, *map(np.concatenate, list(zip(*parts, strict=True))[1:-1]), parts[-1].curve])
 
     @classmethod
     def dense_only(cls, dense: F32, *per_row: F64) -> "Examples":
@@ -104,7 +110,7 @@ class Learner(msgspec.Struct, tag_field="kind", dict=True):
         self.learn(examples, 0, examples.rows)
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
-        """Write the logits of some rows, on the true scale. Changes nothing."""
+        """Write the logits of some rows, on the true scale and before any curve. Changes nothing."""
         raise NotImplementedError
 
     def logits(self, examples: Examples) -> F64:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from clickleaf.learners.base import Examples
+from clickleaf.learners.curve import along
 from clickleaf.learners.simd import aligned_zeros, at_least, at_most, load4, load16, root, store, unzipped, zipped
 from clickleaf.metrics import LOGIT_LIMIT
 from clickleaf.runtime.arrays import F32, F64, Array, signed, unsigned
@@ -57,6 +58,7 @@ def observed_rate(logit: float, kept_negatives: float, coverage: float) -> float
 
 @kernel()
 def gradient(examples: Examples, row: int, logit: float) -> np.float32:
+    logit = along(examples.curve, logit, examples.offset[row])
     expected = examples.trials[row] * observed_rate(logit, examples.kept_negatives[row], examples.coverage[row])
     return np.float32(min(max(expected - examples.clicks[row], -_LARGEST_GRADIENT), _LARGEST_GRADIENT))
 

@@ -51,7 +51,7 @@ class WideDeep(Embedded, tag="wide-deep"):
         sizes = np.array([max(inputs, 1), *config.hidden, 1], np.int64)
         squares = allocate((network.parameter_count(sizes),), np.float32, "The network", "Lower --hidden.")
         parameters = network.initial_parameters(sizes, config.seed)
-        waiting = Examples.dense_only(np.empty((0, spec.dense), np.float32), *np.empty((5, 0)))
+        waiting = Examples.dense_only(np.empty((0, spec.dense), np.float32), *np.empty((6, 0)))
         rate = float(rates[0])
         deep = (sizes, parameters, squares, 0.6 * rate)
         return cls(rates, spec.weights(4), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)

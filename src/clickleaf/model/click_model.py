@@ -16,6 +16,7 @@ from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.features.design import Design
 from clickleaf.features.history import AGE, History, with_readings
 from clickleaf.features.offsets import PositionBias, with_position_bias
+from clickleaf.features.sketch import Sketch
 from clickleaf.features.treatments import Treatments
 from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Examples
@@ -24,7 +25,7 @@ from clickleaf.metrics import logit, sigmoid
 from clickleaf.model.head import Head, HeadOutput
 from clickleaf.model.model import Model
 from clickleaf.runtime import parallel
-from clickleaf.runtime.arrays import F32, F64, U8, require
+from clickleaf.runtime.arrays import F32, F64, U8, require, within
 from clickleaf.runtime.errors import InputError
 
 _PROBE_ROWS = 256
@@ -54,6 +55,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     position_bias: PositionBias | None = msgspec.field(default=None, name="slots")
     probe: Batch | None = None
     """A few training rows as keys and numbers, without labels: for vetting a model, and as typical contexts."""
+    sketch: Sketch | None = None
     volatility: float = 0.0
     """How far an hour's clicks strayed from the steady head's expectation in training, as a log ratio."""
 
@@ -65,6 +67,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 stage.check(self.schema)
         if self.probe is not None:
             self.schema.check(self.probe)
+        require(within(np.array(self.grouping.places), len(self.schema.key_columns)), "groups")
         if self.design:
             self.design.check(self.schema, width or 0)
         self.steady.check(self.schema, width, self.learns)

@@ -37,6 +37,7 @@ def describe(model: ClickModel | ClassModel) -> dict[str, Any]:
         "snapshot": not model.learns,
         "columns": describe_columns(model.schema),
         "held_out": model.held_out,
+        "kept_together": model.grouping.description,
         "config": model.config,
     }
     if isinstance(model, ClassModel):

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.numpy
 import xxhash
 
+from clickleaf.model.migration import models_from_format_1
 from clickleaf.runtime import stores
 from clickleaf.runtime.arrays import Array, allocate
 from clickleaf.runtime.errors import InputError
@@ -69,10 +70,10 @@ class _Header(msgspec.Struct):
     state: str = ""
 
 
-def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] | None = None) -> tuple[Any, str]:
+def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] = lambda state: state) -> tuple[Any, str]:
     """The state, checked against the type `kind`, and its checksum, which serves as its version.
 
-    `from_format_1` rewrites the structure of an older file. A model needs none.
+    `from_format_1` rewrites the structure of an older file, apart from its models.
     """
     if not stores.is_file(str(path)):
         raise InputError(f"{path}: no such model file.")
@@ -85,8 +86,8 @@ def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] | None =
         if checksum(header.state, tensors) != header.checksum:
             raise ValueError("its checksum does not match")
         structure: str | bytes = header.state
-        if header.format == 1 and from_format_1:
-            structure = msgspec.json.encode(from_format_1(msgspec.json.decode(structure)))
+        if header.format == 1:
+            structure = msgspec.json.encode(from_format_1(models_from_format_1(msgspec.json.decode(structure))))
         # An array is freed once it is copied, unless a migration may have named it twice.
         unstash = _unstasher(tensors.pop if structure is header.state else tensors.__getitem__)
         return msgspec.json.decode(structure, type=kind, dec_hook=unstash), header.checksum

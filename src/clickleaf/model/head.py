@@ -1,4 +1,4 @@
-"""A head: an optional forest and frozen members that give a base logit, under an optional online learner."""
+"""A head: a forest and frozen members that give a base logit, under an online learner and a calibrator."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,7 +11,9 @@ from clickleaf.features.inputs import Inputs
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner
 from clickleaf.learners.base import Examples, Learner
+from clickleaf.learners.curve import calibrated
 from clickleaf.learners.online import Update, predict_then_learn
+from clickleaf.model.calibrator import Calibrator
 from clickleaf.runtime.arrays import F32, F64, I32, require, within
 from clickleaf.trees.forest import Forest
 
@@ -35,7 +37,7 @@ class Encoder(msgspec.Struct):
         numbers = batch.numbers if matrix is None else matrix
         dense = self.scaler(numbers[: self.scaler.inputs]) if self.scaler else np.empty((rows, 0), np.float32)
         sampling = np.full(rows, batch.kept_negatives), np.full(rows, batch.coverage)
-        return Examples(*sparse, dense, base, batch.clicks, batch.trials, *sampling)
+        return Examples(*sparse, dense, base, batch.clicks, batch.trials, *sampling, batch.offset)
 
 
 class Layer(msgspec.Struct, Generic[Kind]):
@@ -77,6 +79,7 @@ class Head(msgspec.Struct):
     """For a forest trained elsewhere, the rows of `Batch.numbers` that it takes in place of the matrix."""
     members: list[Member] = []
     last: Layer[AnyLearner] | None = None
+    calibrator: Calibrator = msgspec.field(default_factory=Calibrator)
 
     def base(self, batch: Batch, matrix: F32 | None, leaf_trees: int = 0) -> tuple[F64, I32 | None]:
         """The logit before the last layer, and the leaves of the first trees."""
@@ -96,32 +99,39 @@ class Head(msgspec.Struct):
             assert self.last
             encoder = self.last.encoder
         base, leaves = self.base(batch, matrix, encoder.inputs.trees)
-        return encoder(batch, matrix, leaves, base)
+        return self.encode(encoder, batch, matrix, leaves, base)
+
+    def encode(self, encoder: Encoder, batch: Batch, matrix: F32 | None, leaves: I32 | None, base: F64) -> Examples:
+        base, offset = self._with_segments(batch, base)
+        return encoder(batch, matrix, leaves, base)._replace(offset=offset, curve=self.calibrator.curve)
+
+    def _with_segments(self, batch: Batch, base: F64) -> tuple[F64, F64]:
+        """The base, and the part of it that the curve leaves alone."""
+        if not self.calibrator.segments:
+            return base, batch.offset
+        terms = self.calibrator.segments(batch)
+        return base + terms, batch.offset + terms
 
     def forward(self, batch: Batch, matrix: F32 | None, update: Update | None = None) -> HeadOutput:
         """With an `update`, the last layer learns between the rows. Otherwise nothing changes."""
         if not self.last:
             base, leaves = self.base(batch, matrix)
-            return HeadOutput(base, base, leaves)
+            return HeadOutput(calibrated(self.calibrator.curve, *self._with_segments(batch, base)), base, leaves)
         encoder, learner = self.last.encoder, self.last.learner
         base, leaves = self.base(batch, matrix, encoder.inputs.trees)
-        queries = encoder(batch, matrix, leaves, base)
+        queries = self.encode(encoder, batch, matrix, leaves, base)
         logits = predict_then_learn(learner, update, queries) if update else learner.logits(queries)
-        return HeadOutput(logits, base, leaves)
+        return HeadOutput(calibrated(queries.curve, logits, queries.offset), base, leaves)
 
     def logits(self, batch: Batch, matrix: F32 | None) -> F64:
         return self.forward(batch, matrix).logits
-
-    def shrunk(self, share: float) -> "Head":
-        """With only this share of its base's effects."""
-        members = [Member(member.layer, member.weight * share) for member in self.members]
-        return msgspec.structs.replace(self, forest_weight=self.forest_weight * share, members=members)
 
     def check(self, schema: Schema, width: int | None, learns: bool) -> None:
         if self.forest is not None:
             taken = width if self.forest_numbers is None else len(self.forest_numbers)
             require(self.forest.trees.features == taken, "forest")
             require(within(np.array(self.forest_numbers or []), len(schema.number_columns)), "forest")
+        self.calibrator.check(schema)
         for member in self.members:
             member.layer.check(schema, width, 0, learns=False)
         if self.last:

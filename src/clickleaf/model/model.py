@@ -16,6 +16,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
 from clickleaf.data.storage.ordering import in_learning_order
 from clickleaf.data.storage.partitioned_log import PartitionedLog
+from clickleaf.features.grouping import Grouping
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model import file
 from clickleaf.runtime import progress
@@ -33,6 +34,8 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
     held_out: Scores | None = None
     """Its scores on the rows that training held out, before it learned them too."""
     held_out_baseline: Comparison | None = None
+    grouping: Grouping = msgspec.field(default_factory=Grouping)
+    """The rows that training kept together."""
     learns: bool = True
     """False for a snapshot."""
 

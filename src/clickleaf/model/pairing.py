@@ -12,12 +12,8 @@ from clickleaf.data.schema import Schema
 def paired(schema: Schema, contexts: Batch, items: Batch, item_columns: Collection[str]) -> Batch:
     """Row by row; or one context with every item."""
     rows = contexts.take(np.zeros(len(items), np.intp) if len(contexts) == 1 else np.arange(len(items)))
-    for name in item_columns:
-        number, key = schema.record_places.get(name, (-1, -1))
-        if number >= 0:
-            rows.numbers[number] = items.numbers[number]
-        if key >= 0:
-            rows.keys[key] = items.keys[key]
+    numbers, keys = ([c.name in item_columns for c in kind] for kind in (schema.number_columns, schema.key_columns))
+    rows.numbers[numbers], rows.keys[keys] = items.numbers[numbers], items.keys[keys]
     if not schema.bag_columns:
         return rows
     of_items = np.array([column.name in item_columns for column in schema.bag_columns])

@@ -19,6 +19,7 @@ from clickleaf.features.folds import Folds
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.arrays import F64, Array
 from clickleaf.training import transforming
+from clickleaf.training.splitting import training_batches
 from clickleaf.training.train import fit, prepare
 
 _LABEL = "(label)"
@@ -120,7 +121,7 @@ class _Transformer(TransformerMixin, _Estimator):  # type: ignore[misc]
         """Unlike `fit` then `transform`, this codes each row from other folds, so the next step learns no leak."""
         log = self._fit(X, y)
         model, folds = transforming.with_folds(self.model_, log)
-        return self._encode(model, list(log.batches(model.schema)), folds)
+        return self._encode(model, list(training_batches(model.schema, log)), folds)
 
     def transform(self, X: Any) -> Any:
         columns = self._columns(X, reset=False)

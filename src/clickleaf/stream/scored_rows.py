@@ -68,7 +68,7 @@ def training_examples(model: ClickModel, scored: ScoredRows) -> Iterator[HeadExa
 def _examples(model: ClickModel, scored: ScoredRows) -> HeadExamples:
     if scored.bases is None or scored.leaves is None:
         return model.examples(scored.rows)
-    encoders = [head.last.encoder for head in model.heads if head.last]
-    leaves = np.split(scored.leaves.astype(np.int32), [encoders[0].inputs.trees])
-    parts = zip(encoders, leaves, scored.bases, strict=False)
-    return [encoder(scored.rows, None, own, base + scored.rows.offset) for encoder, own, base in parts]
+    heads = [(head, head.last.encoder) for head in model.heads if head.last]
+    leaves = np.split(scored.leaves.astype(np.int32), [heads[0][1].inputs.trees])
+    rows, parts = scored.rows, zip(heads, leaves, scored.bases, strict=False)
+    return [head.encode(encoder, rows, None, own, base + rows.offset) for (head, encoder), own, base in parts]

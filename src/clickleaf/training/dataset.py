@@ -33,7 +33,7 @@ class Dataset(NamedTuple):
         assert self.matrix is not None
         batch = self.batch
         return TreeRows(
-            self.matrix, batch.clicks, batch.trials, bias + batch.offset + np.log(batch.coverage / batch.kept_negatives)
+            self.matrix, batch.clicks, batch.trials, bias + batch.offset, batch.kept_negatives, batch.coverage
         )
 
     def take(self, rows: Array) -> "Dataset":

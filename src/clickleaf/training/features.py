@@ -15,7 +15,7 @@ from clickleaf.learners import learner_named
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head
 from clickleaf.runtime import progress
-from clickleaf.training.calibration import level_shift
+from clickleaf.training.calibration.level import Scored
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.dataset import DatasetBuilder
 from clickleaf.training.last_layer import LastLayer
@@ -57,7 +57,7 @@ def fit_features(data: TrainingData, checkpoints: Checkpoints, live: ClickModel 
         model.position_bias = live.position_bias if live else PositionBias.fit(data.schema, data.sample)
         data = replace(data, sample=with_position_bias(data.sample, model.position_bias))
         if data.sample.offset.any():  # the level is now the top slot's
-            bias = model.steady.bias = level_shift(data.sample.offset, data.sample, data.partitions.rows)
+            bias = model.steady.bias = Scored(data.sample.offset, data.sample).next_shift()
     if recipe_for(config).trees:
         fit = partial(
             fit_treatments, data, DatasetBuilder(config, data.folds, periods, model.position_bias), bias, live

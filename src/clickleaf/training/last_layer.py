@@ -105,7 +105,7 @@ class LastLayer:
                     logits = predict_then_learn(learner, Update(queries, due), queries)
                 else:
                     logits = learner.logits(queries)
-                    logits += level_shift(learner.logits(levelling), *levelling[6:]) if levelling else 0
+                    logits += level_shift(learner.logits(levelling), *levelling[6:10]) if levelling else 0
                 return losses_of(logits, queries), logits
 
             trial = replace(with_early_stopping(learner, examples, validate, most_passes), scale=scale)

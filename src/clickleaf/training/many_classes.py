@@ -23,7 +23,7 @@ from clickleaf.runtime.errors import InputError
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.passes import learn_over
 from clickleaf.training.rate_search import Trial, create, learner_spec, search_rate, with_early_stopping
-from clickleaf.training.splitting import split, table_bits
+from clickleaf.training.splitting import folds_for, split, table_bits
 from clickleaf.training.treatments import named_crosses
 
 _MOST_SAMPLED_ROWS = 200_000
@@ -45,11 +45,9 @@ def fit_classes(schema: Schema, partitions: PartitionedLog, checkpoints: Checkpo
             f"--learner {config.learner} cannot use --{(binary or ['keep_negatives'])[0].replace('_', '-')}."
         )
     counts = np.sum(list(partitions.each(partial(_class_counts, classes))), axis=0)
-    share, folds = (
-        min(config.keep_rows, _MOST_SAMPLED_ROWS / partitions.rows),
-        Folds(partitions.rows, bool(config.time), config.seed),
-    )
+    share = min(config.keep_rows, _MOST_SAMPLED_ROWS / partitions.rows)
     sample = Batch.concatenate(list(partitions.each(partial(sampling.some_rows, share, config.seed, "rows"))))
+    folds = folds_for(schema, partitions, sample)
     train, validation = split(sample, folds)
     schema = schema.seen_over(train.time)
     encoder = Encoder(Inputs.plan(schema, sample, named_crosses(schema), 0))
@@ -78,6 +76,7 @@ def fit_classes(schema: Schema, partitions: PartitionedLog, checkpoints: Checkpo
                 trial = search_rate(attempt, *((0, 0) if config.rate else (-3, 3)))
         learned = _Learned(model_with(trial.scale), trial.passes)
     model: ClassModel = learned.model
+    model.grouping = folds.grouping
     learner, encode = model.layer.learner, partial(_examples, config, encoder, folds)
     for rows in learn_over(partitions, learner, partial(encode, False), learned.passes, config.threads, learned.rows):
         learned.rows = rows

@@ -3,14 +3,15 @@
 from clickleaf.data.schema import Schema
 from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.model.click_model import ClickModel
-from clickleaf.training.calibration import calibrate
+from clickleaf.training.calibration.level import Scored
+from clickleaf.training.calibration.stage import calibrate
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.features import fit_features
-from clickleaf.training.leakage import refuse_leaks
+from clickleaf.training.leakage import refuse_joint_leak, refuse_leaks
 from clickleaf.training.plan import Plan
 from clickleaf.training.refit import refit
 from clickleaf.training.search import search
-from clickleaf.training.splitting import split_and_sample
+from clickleaf.training.splitting import split, split_and_sample
 
 
 def fit_clicks(
@@ -22,5 +23,8 @@ def fit_clicks(
         refuse_leaks(data.schema, data.sample)
     features = fit_features(data, checkpoints, live)
     plan = checkpoints.cached("plan", Plan, lambda: search(features))
+    if not live:
+        held_out = Scored(plan.steady.validation_logits, split(data.sample, data.folds)[1])
+        refuse_joint_leak(data.schema, data.sample, data.folds.grouping, held_out)
     model, dataset = refit(plan, features, checkpoints)
     return calibrate(model, plan, dataset, features.data)

@@ -1,6 +1,7 @@
 """All that the search chooses, as plain data. Refitting follows it, and chooses nothing."""
 
 import msgspec
+import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.model.head import Encoder, Head
@@ -32,13 +33,11 @@ class HeadPlan(msgspec.Struct, frozen=True):
     """How to grow that forest again on all rows, and how many trees. Without it, the forest stays."""
     forest_weight: float = 1.0
     members: tuple[MemberPlan, ...] = ()
-    lasting_share: float = 1.0
-    """Of the base's effects. The rest can be expected to drift away."""
     last: LearnerPlan | None = None
+    validation_logits: F64 = msgspec.field(default_factory=lambda: np.empty(0))
+    """What these choices predicted of the held-out rows, before any was learned."""
 
 
 class Plan(msgspec.Struct, frozen=True):
     steady: HeadPlan
     fresh: HeadPlan | None
-    validation_logits: F64
-    """What these choices predicted of the held-out rows, before any was learned."""

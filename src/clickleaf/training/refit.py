@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from clickleaf.data.storage.partitioned_log import Batches
 from clickleaf.features.design import Design
 from clickleaf.features.variables import coarse
+from clickleaf.learners.curve import calibrated, raised
+from clickleaf.model.calibrator import Calibrator
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head
 from clickleaf.runtime import parallel, progress
 from clickleaf.training import members
-from clickleaf.training.calibration import level_shift
+from clickleaf.training.calibration.level import Scored
+from clickleaf.training.calibration.stage import curve_of
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.dataset import Dataset, DatasetBuilder, head_logits
 from clickleaf.training.features import Features
@@ -65,9 +68,10 @@ def _fit_head(plan: HeadPlan, features: Features, dataset: Dataset, fresh: bool)
     head = replace(
         plan.trial, forest=forest, forest_weight=plan.trial.forest_weight * plan.forest_weight, members=fitted
     )
-    if fresh:  # its learner goes on learning, so it must start from the base that it will keep
-        head = head.shrunk(plan.lasting_share)
-        head.bias += level_shift(head_logits(head, dataset, data.sample, threads), data.sample, data.partitions.rows)
+    if fresh:  # its learner keeps the level from here on, so it must start from the base that it will have
+        curve = curve_of(plan, logits := head_logits(head, dataset, data.sample, threads), data)
+        shift = Scored(calibrated(curve, logits, data.sample.offset), data.sample).next_shift()
+        head.calibrator = Calibrator(raised(curve, shift))
     if plan.last:
         passes = plan.last.passes if data.sampling.keeps_all else 0
         head.last = features.last_layer(fresh).fit(head, dataset, replace(plan.last, passes=passes))

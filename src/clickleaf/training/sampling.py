@@ -1,17 +1,19 @@
 """The bounded sample of a log on which trees grow and settings are chosen."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from clickleaf.config.training import Config
 from clickleaf.data import sampling
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
+from clickleaf.data.storage.partition import Totals
 from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog
 from clickleaf.runtime.errors import InputError
 from clickleaf.training.recipes import Recipe
 
 SMALL_ROWS = 150_000
-_USUAL_ROWS = 500_000
+_USUAL_ROWS, _RESERVOIR_ROWS = 500_000, 400_000
 _NEGATIVES_PER_CLICK = 3
 
 
@@ -62,3 +64,28 @@ def plan_sampling(
             "Raise that, lower --tree-rows, or share the rows among the workers of a --cluster."
         )
     return sample, SamplingPlan.to_fit(wanted, rows, clicked, config.seed)
+
+
+@dataclass
+class Reservoir:
+    """A bounded sample of a log whose length is not known. Its share of rows falls as they come."""
+
+    plan: SamplingPlan
+    most_rows: float
+    parts: list[Batch] = field(default_factory=list)
+
+    @classmethod
+    def like(cls, opening: Sequence[Batch], config: Config) -> "Reservoir":
+        totals = sum(map(Totals.of, opening), Totals())
+        negatives = min(1.0, _NEGATIVES_PER_CLICK * totals.clicked_rows / max(totals.rows - totals.clicked_rows, 1))
+        most_rows = min(_RESERVOIR_ROWS, config.memory_bytes / 8 * totals.rows / totals.nbytes)
+        return cls(SamplingPlan(1.0, negatives, config.seed), most_rows)
+
+    def add(self, batch: Batch) -> None:
+        self.parts.append(self.plan(batch))
+        if sum(map(len, self.parts)) > self.most_rows:
+            self.plan = replace(self.plan, rows=self.plan.rows / 2)
+            self.parts = [replace(self.plan, negatives=1.0)(part) for part in self.parts]
+
+    def rows(self) -> Batch:
+        return Batch.concatenate(self.parts)

@@ -17,7 +17,6 @@ from clickleaf.training.imported_forest import imported_head
 from clickleaf.training.plan import HeadPlan, Plan
 from clickleaf.training.recipes import recipe_for
 from clickleaf.training.sampling import SMALL_ROWS
-from clickleaf.training.shrinkage import lasting_share
 from clickleaf.training.splitting import TrainingData, split
 from clickleaf.training.treatments import named_crosses
 from clickleaf.training.validation import can_validate
@@ -27,17 +26,16 @@ _LEAST_JITTER = 0.016
 
 
 def search(features: Features) -> Plan:
-    steady, logits = _search_head(features, fresh=False)
+    steady = _search_head(features, fresh=False)
     if not features.model.history:
-        return Plan(steady, None, logits)
+        return Plan(steady, None)
     sample, threads = features.data.sample, features.data.config.threads
     trial_logits = np.concatenate([*features.builder(fresh=False).dataset(sample).map(steady.trial.logits, threads)])
     jitter = max(volatility(sample, trial_logits) / 2, _LEAST_JITTER)
-    return Plan(steady, *_search_head(features, fresh=True, jitter=jitter))
+    return Plan(steady, _search_head(features, fresh=True, jitter=jitter))
 
 
-def _search_head(features: Features, fresh: bool, jitter: float = np.inf) -> tuple[HeadPlan, F64]:
-    """With its logits of the validation rows."""
+def _search_head(features: Features, fresh: bool, jitter: float = np.inf) -> HeadPlan:
     data, builder = features.data, features.builder(fresh)
     config, recipe = data.config, recipe_for(data.config)
     train_rows, validation_rows = split(data.sample, data.folds)
@@ -54,16 +52,16 @@ def _search_head(features: Features, fresh: bool, jitter: float = np.inf) -> tup
         plan, logits = replace(plan, last=trial.plan), trial.outputs
     else:
         logits = plan.trial.logits(*validation) + blended
-    return plan, logits - (validation.batch.offset - validation_rows.offset)
+    return replace(plan, validation_logits=logits - (validation.batch.offset - validation_rows.offset))
 
 
 def _search_base(
     features: Features, variables: list[Variable], train: Dataset, validation: Dataset
 ) -> tuple[HeadPlan, F64]:
-    """The trees and their blend. With what blending and shrinking add to the trial forest's validation logits."""
+    """The trees and their blend. With what blending adds to the trial forest's validation logits."""
     data, bias = features.data, features.bias
     config, recipe, small = data.config, recipe_for(data.config), _is_small(data, variables)
-    parameters, forest = tree_search.search(config, train, validation, bias, variables, small)
+    parameters, forest = tree_search.search(config, data.folds, train, validation, bias, variables, small)
     assert validation.matrix is not None
     terms, weights, tried = [forest.route(validation.matrix, 0)[0]], np.ones(1), []
     if recipe.members and can_validate(validation.batch):
@@ -75,17 +73,14 @@ def _search_base(
             )
         terms += [term for _, term in tried]
         weights = members.blend_weights(validation.batch, bias, np.array(terms))
-    timed = config.time and can_validate(validation.batch)
-    share = lasting_share(validation.batch, bias, weights @ terms) if timed else 1.0
     regrown = len(forest) and (small or data.tree_sampling)
     plan = HeadPlan(
         Head(bias, forest) if recipe.from_base else Head(0.0, forest, 0.0),
         tree_search.final_growth(config, parameters, forest) if regrown else None,
         float(weights[0]),
         tuple(replace(member, weight=w) for (member, _), w in zip(tried, weights[1:].tolist(), strict=True) if w),
-        share,
     )
-    return plan, (share * weights @ terms - terms[0]) * recipe.from_base
+    return plan, (weights @ terms - terms[0]) * recipe.from_base
 
 
 def _is_small(data: TrainingData, variables: list[Variable]) -> bool:

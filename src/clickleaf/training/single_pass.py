@@ -12,20 +12,29 @@ from clickleaf import metrics
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
+from clickleaf.data.storage.partitioned_log import BATCH_ROWS, PartitionedLog
+from clickleaf.features.folds import Folds
+from clickleaf.features.grouping import Grouping
 from clickleaf.model.click_model import ClickModel, HeadExamples
 from clickleaf.model.head import Head
 from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F64
+from clickleaf.training.calibration.curve import fit_curve
+from clickleaf.training.calibration.level import Scored
+from clickleaf.training.calibration.stage import completed
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.dataset import Dataset
+from clickleaf.training.group_search import find_grouping, is_scattered
 from clickleaf.training.last_layer import LastLayer
-from clickleaf.training.leakage import refuse_leaks
+from clickleaf.training.leakage import refuse_joint_leak, refuse_leaks
 from clickleaf.training.plan import LearnerPlan
+from clickleaf.training.sampling import Reservoir
 from clickleaf.training.treatments import named_crosses
 from clickleaf.training.validation import record_held_out
 
 OPENING_ROWS = 250_000
 """A log that ends sooner is worth several passes."""
-_SEARCHED_ROWS, _HELD_OUT_ROWS = 120_000, 50_000
+_SEARCHED_ROWS, _HELD_OUT_ROWS = 120_000, 100_000
 _BITS = 22
 
 
@@ -53,37 +62,65 @@ def drained(opening: deque[Batch], rest: Iterator[Batch]) -> Iterator[Batch]:
     return chain((opening.popleft() for _ in range(len(opening))), rest)
 
 
+def grouping_in_runs(schema: Schema, opening: deque[Batch]) -> Grouping | None:
+    """None if the rows of a group lie far apart: the last rows of such a log are no new traffic."""
+    rows = PartitionedLog.of(opening, np.inf)
+    grouping = find_grouping(schema, rows, opening[0])
+    return None if is_scattered(schema, rows, grouping) else grouping
+
+
 def fit_single_pass(
-    schema: Schema, opening: deque[Batch], rest: Iterator[Batch], checkpoints: Checkpoints, from_pipe: bool
+    schema: Schema,
+    opening: deque[Batch],
+    rest: Iterator[Batch],
+    grouping: Grouping,
+    checkpoints: Checkpoints,
+    from_pipe: bool,
 ) -> ClickModel:
     """The rate is chosen on the opening rows. The last rows are scored before they are learned.
 
     A pipe is read on this thread, where a signal can end the wait for it.
     """
     learned: _Learned = checkpoints.recall("learner", _Learned) or _Learned(_start(schema, opening), 0)
-    model, validation = learned.model, deque[_Prepared]()
-    model.rows, clicks, trials = 0, 0.0, 0.0
+    model, waiting, totals = learned.model, deque[_Prepared](), np.zeros(2)
+    reservoir = Reservoir.like(opening, schema.config)
 
     def prepare(batch: Batch) -> _Prepared:
+        reservoir.add(batch)
+        totals[:] += np.sum(batch.true_counts(), axis=1)
         return _Prepared(batch, model.examples(model.sampled(batch)))
 
     batches = progress.counting(drained(opening, rest), "Learning")
     for newest in parallel.ahead(map(prepare, batches), 1 if from_pipe else schema.config.threads):
-        validation.append(newest)
-        counts = newest.batch.true_counts()
-        model.rows, clicks, trials = model.rows + len(newest.batch), clicks + counts[0].sum(), trials + counts[1].sum()
-        while len(validation) > 1 and model.rows - validation[1].batch.serial[0] >= _HELD_OUT_ROWS:
-            batch, examples = validation.popleft()
+        waiting.append(newest)
+        model.rows = int(newest.batch.serial[-1]) + 1
+        while len(waiting) > 1 and model.rows - waiting[1].batch.serial[0] >= min(_HELD_OUT_ROWS, model.rows / 8):
+            batch, examples = waiting.popleft()
             if batch.serial[0] >= learned.rows:
                 model.learn([examples])
                 learned.rows += len(batch)
                 checkpoints.keep("learner", learned)
-    model.background = float(clicks / trials)
-    last = Batch.concatenate([batch for batch, _ in validation])
-    record_held_out(model, last, model.score(last), len(last))
-    model.learn(examples for _, examples in validation)
-    model.keep_probe(last)
+    model.background, model.grouping = float(totals[0] / totals[1]), grouping
+    _finish(model, waiting, reservoir.rows())
     return model
+
+
+def _finish(model: ClickModel, waiting: deque[_Prepared], sample: Batch) -> None:
+    """Score and learn the last rows, and calibrate."""
+    config, last = model.config, Batch.concatenate([batch for batch, _ in waiting])
+
+    def logits_of(rows: Batch) -> F64:
+        pieces = (rows.take(span) for span in parallel.spans(len(rows), BATCH_ROWS))
+        return np.concatenate(list(parallel.in_order(model.score, pieces, config.threads)))
+
+    held_out = Scored(logits_of(last), last)
+    refuse_joint_leak(model.schema, sample, model.grouping, held_out)
+    record_held_out(model, last, held_out.logits, len(last))
+    model.learn(examples for _, examples in waiting)
+    model.keep_probe(last)
+    learned = Scored(logits_of(model.grouping.as_new(sample)), sample)
+    folds = Folds(model.rows, False, config.seed, model.grouping)
+    model.steady.calibrator = completed(fit_curve(held_out, learned, timed=False), learned, folds, model.schema)
 
 
 def _start(schema: Schema, opening: deque[Batch]) -> ClickModel:

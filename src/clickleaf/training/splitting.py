@@ -1,5 +1,6 @@
 """The first stage: a bounded sample of the log, and which rows are held out for validation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
+from clickleaf.data.log import Log
 from clickleaf.data.schema import Schema
 from clickleaf.data.storage.partitioned_log import PartitionedLog
-from clickleaf.features.folds import Folds, has_duplicates
+from clickleaf.features.folds import Folds
+from clickleaf.features.grouping import group_reader
 from clickleaf.runtime.errors import InputError
+from clickleaf.training.group_search import find_grouping
 from clickleaf.training.recipes import recipe_for
 from clickleaf.training.sampling import SamplingPlan, plan_sampling
 
@@ -49,11 +53,19 @@ def split_and_sample(schema: Schema, partitions: PartitionedLog) -> TrainingData
     sampling, tree_sampling = plan_sampling(schema, partitions, recipe_for(config))
     sample = _draw(sampling, config, partitions)
     require_both_outcomes(sample.clicks.sum(), sample.trials.sum(), config.label, " after sampling")
-    folds = Folds(partitions.rows, bool(config.time), config.seed, has_duplicates(sample))
+    folds = folds_for(schema, partitions, sample)
     schema = schema.seen_over(sample.time[~folds.held_out(sample)])
     if all(column.idle for column in schema.columns):
         raise InputError("The time is the only feature, and the log is too short to learn from its hours.")
     return TrainingData(schema, partitions, sample, folds, sampling, tree_sampling)
+
+
+def folds_for(schema: Schema, partitions: PartitionedLog, sample: Batch) -> Folds:
+    grouping = find_grouping(schema, partitions, sample)
+    folds = Folds(partitions.rows, bool(schema.config.time), schema.config.seed, grouping).keeping_whole(sample)
+    if grouping.names and folds.held_out(sample).all():
+        raise InputError(f"Column {grouping.names[0]!r} has too few values for its groups to be split. See --group.")
+    return folds
 
 
 def _draw(sampling: SamplingPlan, config: Config, partitions: PartitionedLog) -> Batch:
@@ -80,3 +92,7 @@ def table_bits(partitions: PartitionedLog, inputs_per_row: float) -> int:
     return int(
         np.clip(np.ceil(np.log2(2 * partitions.rows * inputs_per_row + 1)), 18, 22 if partitions.rows < 10**7 else 24)
     )
+
+
+def training_batches(schema: Schema, log: Log) -> Iterator[Batch]:
+    return log.batches(schema, schema.baseline_reader() | group_reader(schema))

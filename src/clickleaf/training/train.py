@@ -18,16 +18,19 @@ from clickleaf.data.parsing.times import Moment
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
 from clickleaf.data.storage.ordering import in_learning_order, is_mixed
+from clickleaf.features.grouping import Grouping
 from clickleaf.learners import learner_named
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.importance import importance
+from clickleaf.runtime import progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import PathLike, absolute
 from clickleaf.training import single_pass
 from clickleaf.training.checkpoints import Checkpoints, remove_checkpoints
 from clickleaf.training.many_classes import fit_classes
 from clickleaf.training.pipeline import fit_clicks
+from clickleaf.training.splitting import training_batches
 
 
 def train(
@@ -68,7 +71,18 @@ def fit(log: Log, schema: Schema, checkpoint: PathLike | None = None) -> ClickMo
     if keep and keep < len(schema.columns) and isinstance(model, ClickModel):
         model = _fit(log, _pruned(schema, [entry.column for entry in importance(model)], keep), checkpoint)
     model.files = log.identities()
+    _explain_grouping(model.grouping)
     return model
+
+
+def _explain_grouping(grouping: Grouping) -> None:
+    if grouping.description:
+        progress.note(f"Kept together in folds and held-out rows: {grouping.description}. --group COL overrules that.")
+    if name := grouping.doubtful:
+        progress.note(
+            f"Rows with the same {name!r} have alike labels. Its values were taken to return in new traffic, which a "
+            f"log without times cannot show. If each is one visit, pass --group {name}."
+        )
 
 
 def _pruned(schema: Schema, ranked: list[str], keep: int) -> Schema:
@@ -93,22 +107,18 @@ def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | 
 
 def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | ClassModel:
     config = schema.config
-    read: Callable[[Log], Iterator[Batch]] = partial(_batches, schema)
+    read: Callable[[Log], Iterator[Batch]] = partial(training_batches, schema)
     needs_order = config.many_classes or config.time or config.position or (config.passes or 1) > 1
     if config.recipe == "online" and not needs_order and not log.executor.remote:
         batches = at_least(4096, read(log))
         opening, long = single_pass.open_with(batches, config)
-        if long and is_mixed(opening):
-            return single_pass.fit_single_pass(schema, opening, batches, checkpoints, log.has_pipe)
+        if long and is_mixed(opening) and (grouping := single_pass.grouping_in_runs(schema, opening)):
+            return single_pass.fit_single_pass(schema, opening, batches, grouping, checkpoints, log.has_pipe)
         read = partial(_read_on, opening, batches)
     with in_learning_order(log, read, config.memory_bytes // 4) as partitions:
         if config.many_classes:
             return fit_classes(schema, partitions, checkpoints)
         return fit_clicks(schema, partitions, checkpoints)
-
-
-def _batches(schema: Schema, log: Log) -> Iterator[Batch]:
-    return log.batches(schema, schema.baseline_reader())
 
 
 def _read_on(opening: deque[Batch], rest: Iterator[Batch], log: Log) -> Iterator[Batch]:

@@ -12,9 +12,11 @@ from clickleaf.data.log import Log
 from clickleaf.data.parsing.arrow import from_numpy
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.schema import Schema
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.data.writers import passed_through
 from clickleaf.features.design import Design
-from clickleaf.features.folds import Folds, has_duplicates
+from clickleaf.features.folds import Folds
+from clickleaf.features.grouping import group_reader
 from clickleaf.features.offsets import with_position_bias
 from clickleaf.features.rates import Rates
 from clickleaf.metrics import logit
@@ -23,6 +25,8 @@ from clickleaf.model.head import Head
 from clickleaf.runtime import parallel, progress
 from clickleaf.runtime.arrays import F32, I32
 from clickleaf.runtime.errors import InputError
+from clickleaf.training.group_search import find_grouping
+from clickleaf.training.splitting import training_batches
 from clickleaf.training.treatments import count, start_treatments
 
 
@@ -52,17 +56,25 @@ def variable_names(model: ClickModel, prune: bool) -> list[str]:
 def with_folds(model: ClickModel, log: Log) -> tuple[ClickModel, Folds]:
     """The model with its click rates counted again by fold, from this log."""
     assert model.treatments
-    folds = Folds(model.rows, False, model.config.seed, model.treatments.folds_by_content)
+    folds = Folds(model.rows, False, model.config.seed, model.grouping)
     rates = Rates.empty(folds.count, model.config.memory_bytes // 3, float(model.treatments.rates.totals[:, 1].sum()))
     treatments = msgspec.structs.replace(model.treatments, rates=rates)
-    count(treatments, (with_position_bias(batch, model.position_bias) for batch in log.batches(model.schema)), folds)
+    count(
+        treatments,
+        (
+            with_position_bias(batch, model.position_bias)
+            for batch in log.batches(model.schema, group_reader(model.schema))
+        ),
+        folds,
+    )
     return msgspec.structs.replace(model, treatments=treatments), folds
 
 
 def treatments_only(schema: Schema, log: Log) -> ClickModel:
     """A model that has treatments and predicts a constant."""
-    batch = Batch.concatenate(list(log.batches(schema)))
-    folds = Folds(len(batch), False, schema.config.seed, has_duplicates(batch))
+    batch = Batch.concatenate(list(training_batches(schema, log)))
+    grouping = find_grouping(schema, PartitionedLog.of([batch], np.inf), batch)
+    folds = Folds(len(batch), False, schema.config.seed, grouping)
     rate = float(batch.clicks.sum() / batch.trials.sum())
     treatments = start_treatments(schema, batch, folds, float(batch.trials.sum()))
     count(treatments, [batch], folds)
@@ -70,8 +82,25 @@ def treatments_only(schema: Schema, log: Log) -> ClickModel:
     treatments.rates = treatments.rates.frozen()
     head = Head(float(logit(rate)))
     return ClickModel(
-        schema=schema, rows=len(batch), background=rate, steady=head, treatments=treatments, design=design
+        schema=schema,
+        rows=len(batch),
+        background=rate,
+        steady=head,
+        treatments=treatments,
+        design=design,
+        grouping=grouping,
     )
+
+
+def _was_trained_on(model: ClickModel, log: Log) -> bool:
+    if any(file.overlaps(old) for file in log.identities() for old in model.files if not old.by_update):
+        return True
+    schema = model.schema
+    if log.has_pipe:
+        batches: Iterator[Batch] = (schema.batch(chunk, False) for chunk in log.sample(schema.needed(False)))
+    else:
+        batches = log.map(schema, lambda batch, *_: batch, labelled=False)
+    return bool(model.sketch and model.sketch.recognises(batches))
 
 
 def transform(model: Any, log: Log, columns: list[str], prune: bool = True) -> Iterator[pa.Table]:
@@ -79,17 +108,26 @@ def transform(model: Any, log: Log, columns: list[str], prune: bool = True) -> I
     if not isinstance(model, ClickModel) or not model.design:
         raise InputError("This model has no treated features. Train it with a recipe that grows trees.")
     folds = None
-    if any(file.overlaps(old) for file in log.identities() for old in model.files if not old.by_update):
+    if _was_trained_on(model, log):
+        if (
+            log.has_pipe
+            or log.sample([model.config.label or ""])[0].find(model.schema.spellings(model.config.label or "")) is None
+        ):
+            raise InputError(
+                "The model was trained on these rows, so their codes would tell their labels. To be coded from the "
+                f"other folds, they must come in a file, with column {model.config.label!r}."
+            )
         progress.note("The model was trained on this data, so each row's codes come from the other folds.")
         model, folds = with_folds(model, log)
     names = variable_names(model, prune)
 
     def numbered() -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
         def read(batch: Batch, chunk: Chunk, rows: Any) -> tuple[Batch, dict[str, pa.Array]]:
+            batch.passthrough = {name: keys(chunk)[rows] for name, keys in group_reader(model.schema).items()}
             return batch, passed_through(model.schema, chunk, rows, columns)
 
         first = 0
-        for batch, passed in log.map(model.schema, read, labelled=False, also=columns):
+        for batch, passed in log.map(model.schema, read, labelled=bool(folds), also=columns):
             batch.serial, first = np.arange(first, first + len(batch)), first + len(batch)
             yield batch, passed
 

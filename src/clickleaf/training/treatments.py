@@ -15,7 +15,6 @@ from clickleaf.features.folds import Folds
 from clickleaf.features.pagerank import NodeRanks
 from clickleaf.features.rates import Cross, Rates
 from clickleaf.features.treatments import Treatments
-from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.importance import gain_by_column
 from clickleaf.runtime import parallel, progress
@@ -66,7 +65,6 @@ def start_treatments(
         graphs = [NodeRanks.of(graph, schema) for graph in config.pagerank]
     treatments = Treatments.plan(schema, sample, rates, graphs)
     treatments.crosses += named_crosses(schema)
-    treatments.folds_by_content = folds.by_content
     return treatments
 
 
@@ -119,7 +117,7 @@ def find_crosses(
     rows = Dataset(batch, treatments.matrix(batch, folds.of(batch))).tree_rows(bias)
     threads = parallel.thread_count(schema.config.threads)
     forest = Grower(rows, schema.config.seed, threads).grow(_FIRST_PARAMETERS, _FIRST_TREES)
-    p = sigmoid(rows.base + forest.route(rows.matrix, 0, threads)[0])
+    p = rows.observed(forest.route(rows.matrix, 0, threads)[0])
     gains = gain_by_column(treatments.variables(schema), forest)
     ranked = sorted(range(len(columns)), key=lambda column: -gains[columns[column].name])
     weights = batch.trials / batch.trials.mean()

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from clickleaf.config.training import Config
+from clickleaf.features.folds import Folds
 from clickleaf.features.variables import Variable, coarse
-from clickleaf.metrics import log_loss, sigmoid
+from clickleaf.metrics import log_loss
 from clickleaf.runtime import parallel
 from clickleaf.training.dataset import Dataset
 from clickleaf.training.recipes import recipe_for
@@ -22,7 +23,13 @@ _SLOW_START = 1.003  # random thresholds catch up later, so they get a head star
 
 
 def search(
-    config: Config, train: Dataset, validation: Dataset, bias: float, variables: list[Variable], small: bool
+    config: Config,
+    folds: Folds,
+    train: Dataset,
+    validation: Dataset,
+    bias: float,
+    variables: list[Variable],
+    small: bool,
 ) -> tuple[TreeParameters, Forest]:
     """The recipe's best parameters, and their forest. With too few validation rows, it cross-validates."""
     grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads), coarse(variables))
@@ -30,7 +37,7 @@ def search(
 
     def trial(parameters: TreeParameters) -> tuple[float, TreeParameters, Forest]:
         if rows is None:
-            count, loss = grower.cross_validate(parameters)
+            count, loss = grower.cross_validate(parameters, folds.of(train.batch))
             return loss, parameters, grower.grow(parameters, config.trees or count)
         forest = grower.grow(_slowed(parameters, config.trees) if config.trees else parameters, config.trees, rows)
         return _loss(forest, rows), parameters, forest
@@ -66,4 +73,4 @@ def _slowed(parameters: TreeParameters, trees: int | None) -> TreeParameters:
 
 
 def _loss(forest: Forest, rows: TreeRows) -> float:
-    return log_loss(sigmoid(rows.base + forest.route(rows.matrix, 0)[0]), rows.clicks, rows.trials)
+    return log_loss(rows.observed(forest.route(rows.matrix, 0)[0]), rows.clicks, rows.trials)

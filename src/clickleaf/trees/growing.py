@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clickleaf.cluster.executor import CollectiveRank
+from clickleaf.metrics import LOGIT_LIMIT, losses, observed
 from clickleaf.runtime import parallel, progress
-from clickleaf.runtime.arrays import F32, F64
+from clickleaf.runtime.arrays import F32, F64, U8
 from clickleaf.runtime.errors import InputError
+from clickleaf.runtime.jit import kernel
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.tree import Trees
 
@@ -28,7 +30,13 @@ class TreeRows(NamedTuple):
     clicks: F64
     trials: F64
     base: F64
-    """The logit that the trees add to."""
+    """The true logit that the trees add to."""
+    kept_negatives: float = 1.0
+    coverage: float = 1.0
+
+    def observed(self, scores: F64) -> F64:
+        """The click rates that these rows should show, given the trees' scores."""
+        return observed(self.base + scores, self.kept_negatives, self.coverage)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,34 @@ def load_lightgbm() -> Any:
         if unset:
             os.environ.pop(_SPINS, None)
     return lightgbm
+
+
+@dataclass(frozen=True)
+class _MissingClicks:
+    """Log loss for LightGBM where some clicks were not caught. Unlike sampling, that is no shift of the logit."""
+
+    kept_negatives: float
+    coverage: float
+
+    def derivatives(self, scores: F64, data: Any) -> tuple[F32, F32]:
+        weights = data.get_weight()
+        slopes, curvatures = np.empty((2, len(scores)), np.float32)
+        _derive(scores, data.get_label(), self.kept_negatives, self.coverage, slopes, curvatures)
+        return (slopes, curvatures) if weights is None else (slopes * weights, curvatures * weights)
+
+    def loss(self, scores: F64, data: Any) -> tuple[str, float, bool]:
+        p = observed(scores + np.log(self.kept_negatives), self.kept_negatives, self.coverage)
+        loss = np.average(losses(p, data.get_label(), np.ones(1)), weights=data.get_weight())
+        return "cross_entropy", float(loss), False
+
+
+@kernel()
+def _derive(scores: F64, shares: F32, kept_negatives: float, coverage: float, slopes: F32, curvatures: F32) -> None:
+    for row in range(len(scores)):
+        odds = kept_negatives * np.exp(min(scores[row], LOGIT_LIMIT))
+        uncaught = 1 + (1 - coverage) * odds  # 1 over the slope of the observed logit against the true one
+        p = coverage * odds / (coverage * odds + kept_negatives * uncaught)
+        slopes[row], curvatures[row] = (p - shares[row]) / uncaught, p * (1 - p) / uncaught**2
 
 
 class Grower:
@@ -86,15 +122,17 @@ class Grower:
             "seed": seed,
             "verbosity": -1,
         } | (network or {})
+        self._missing_clicks = _MissingClicks(rows.kept_negatives, rows.coverage) if rows.coverage < 1 else None
         self.data = self._dataset(rows)
         if not network:  # where bins are agreed on, once it is up
             self.data.construct()
 
     def _dataset(self, rows: TreeRows, reference: Any = None) -> Any:
         shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
+        start = rows.base - np.log(rows.kept_negatives)
         weights = None if (rows.trials == 1).all() else rows.trials
         return self.lightgbm.Dataset(
-            rows.matrix.T, shares, reference, weights, init_score=rows.base, params=self.settings | self._threading()
+            rows.matrix.T, shares, reference, weights, init_score=start, params=self.settings | self._threading()
         )
 
     def _threading(self) -> dict[str, int]:
@@ -104,6 +142,7 @@ class Grower:
     def _parameters(self, parameters: TreeParameters) -> dict[str, Any]:
         return self.settings | {
             **self._threading(),
+            **({"objective": self._missing_clicks.derivatives, "metric": "None"} if self._missing_clicks else {}),
             "num_leaves": parameters.leaves,
             "learning_rate": parameters.rate,
             "feature_fraction": min(1.0, max(parameters.feature_share, 5 / self.features)),
@@ -120,24 +159,28 @@ class Grower:
                 self.data,
                 trees or MOST_TREES,
                 watched,
+                feval=self._missing_clicks and self._missing_clicks.loss,
                 callbacks=[*stopping, lambda _: advance(1)],
             )
         forest = Forest.from_lightgbm(booster)
         return forest if forest.trees.feature.size else Forest(Trees.of([], [], self.features))
 
-    def cross_validate(self, parameters: TreeParameters) -> tuple[int, float]:
-        """The best count of trees and its loss, where a held-out tenth would be too few rows to tell."""
+    def cross_validate(self, parameters: TreeParameters, folds: U8) -> tuple[int, float]:
+        """The best count of trees and its loss, where a held-out tenth would be too few rows to tell.
+
+        `folds` are those of the rows' codes. Split otherwise, trees would gain by telling a row's fold from its codes.
+        """
         self.data.params |= self._threading()  # for the folds' subsets
-        folds = min(4, self.rows)
-        fold = np.arange(self.rows) % folds
-        splits = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(folds)]
+        parts = folds % 5 if len(np.unique(folds % 5)) > 1 else np.arange(self.rows) % 2
+        splits = [(np.flatnonzero(parts != n), np.flatnonzero(parts == n)) for n in np.unique(parts)]
+        loss = self._missing_clicks and self._missing_clicks.loss
         with progress.task("Choosing how many trees to grow"):
             curves = self.lightgbm.cv(
-                self._parameters(parameters), self.data, 500, splits, callbacks=[self._stopping(parameters)]
+                self._parameters(parameters), self.data, 500, splits, feval=loss, callbacks=[self._stopping(parameters)]
             )
-        losses = np.array(curves["valid cross_entropy-mean"])
-        count = 1 + int(np.argmax(losses <= losses[-1] + 1 / self.rows))  # the last nat gained is mostly luck
-        return count, float(losses[count - 1])
+        curve = np.array(curves["valid cross_entropy-mean"])
+        count = 1 + int(np.argmax(curve <= curve[-1] + 1 / self.rows))  # the last nat gained is mostly luck
+        return count, float(curve[count - 1])
 
     def _stopping(self, parameters: TreeParameters) -> Any:
         return self.lightgbm.early_stopping(round(3 / parameters.rate), verbose=False, min_delta=1e-6)
@@ -156,6 +199,8 @@ def grow_in_collective(
         "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
         "lambda_l2": _MOST_L2,
     }
-    rows = TreeRows._make(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+    matrix, clicks, trials, base = (np.concatenate(arrays, axis=-1) for arrays in list(zip(*parts, strict=True))[:4])
+    coverage = float(np.average([part.coverage for part in parts], weights=[len(part.base) + 1e-9 for part in parts]))
+    rows = TreeRows(matrix, clicks, trials, base, parts[0].kept_negatives, coverage)
     parts.clear()
     return Grower(rows, seed, rank.threads, coarse, network).grow(parameters, count).trees

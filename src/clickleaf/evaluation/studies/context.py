@@ -1,5 +1,6 @@
 """What the studies share: one reading of the log, one pass of features, one long forest."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,21 +16,22 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.storage.ordering import in_learning_order
 from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.features.design import Design
-from clickleaf.features.folds import Folds, has_duplicates
+from clickleaf.features.folds import Folds
 from clickleaf.features.variables import Variable
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head
 from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F64, Array
 from clickleaf.runtime.errors import InputError
-from clickleaf.training.calibration import level_shift
+from clickleaf.training.calibration.level import Scored
 from clickleaf.training.checkpoints import Checkpoints
 from clickleaf.training.dataset import Dataset
 from clickleaf.training.features import Features, fit_features
+from clickleaf.training.group_search import find_grouping
 from clickleaf.training.last_layer import LastLayer
 from clickleaf.training.leakage import refuse_leaks
 from clickleaf.training.pipeline import fit_clicks
-from clickleaf.training.splitting import split, split_and_sample
+from clickleaf.training.splitting import split, split_and_sample, training_batches
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, TreeParameters
 
@@ -49,18 +51,19 @@ class StudyContext:
         self.config = config = schema.config
         if config.many_classes:
             raise InputError("The studies are of click models, not of a label with many classes.")
-        read = partial(Log.batches, schema=schema)
+        read = partial(training_batches, schema)
         with in_learning_order(log.read_as(config), read, config.memory_bytes // 3) as partitions:
             some = partial(sampling.some_rows, MOST_ROWS / partitions.rows, config.seed, "study")
             self.rows = Batch.concatenate(list(partitions.each(some)))
+            grouping = find_grouping(schema, partitions, self.rows)
         if len(self.rows) < LEAST_ROWS:
             raise InputError(f"{log.name} has {len(self.rows):,} rows, and a study needs {LEAST_ROWS:,}.")
-        if not config.time and has_duplicates(self.rows):  # side by side, they fall on one side of any cut
-            self.rows = self.rows.take(np.argsort(self.rows.digests(), kind="stable"))
+        if not config.time and grouping.by != "row":  # side by side, they fall on one side of any cut
+            self.rows = self.rows.take(np.argsort(grouping.keys(self.rows), kind="stable"))
             self.rows.serial.sort()
         cut = len(self.rows) * 4 // 5
         self.train, self.test = self.rows.take(slice(0, cut)), self.rows.take(slice(cut, None))
-        validation = Folds(cut, bool(config.time), config.seed).holds(np.arange(cut))
+        validation = Folds(cut, bool(config.time), config.seed).held_out(replace(self.train, serial=np.arange(cut)))
         self.schema = schema.seen_over(self.train.time[~validation])  # as training will
         clicks, trials = self.train.true_counts()
         self.background, self.threads = float(clicks.sum() / trials.sum()), parallel.thread_count(config.threads)
@@ -141,7 +144,7 @@ class StudyContext:
         layer = LastLayer(self.schema_with(**options), [], self.features.data.bits, tracking=False)
         plan = layer.search(head, train, validation, most_passes).plan
         head = msgspec.structs.replace(head, last=layer.fit(head, train, plan))
-        head.bias += level_shift(head.logits(*train), train.batch, len(self.train))  # as `train` does
+        head.bias += Scored(head.logits(*train), train.batch).next_shift()  # as `train` does
         return head
 
     def logits(self, head: Head) -> F64:

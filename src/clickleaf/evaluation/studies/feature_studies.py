@@ -8,13 +8,13 @@ import numpy as np
 from clickleaf.evaluation.findings import Finding
 from clickleaf.evaluation.plot import Plot
 from clickleaf.evaluation.studies.context import CannotRunError, StudyContext, simplest_as_good
-from clickleaf.model.importance import importance_of, is_historical
+from clickleaf.model.importance import is_historical, split_importance
 
 _TOP_COUNTS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 
 
 def importance(context: StudyContext) -> Finding:
-    ranked = importance_of(context.features.model, context.variables, context.forest)
+    ranked = split_importance(context.features.model, context.variables, context.forest)
     ranked = [entry for entry in ranked if entry.column != context.config.time]
     full, rows = context.tree_logits(context.forest), []
     for count, (entry, total) in enumerate(zip(ranked, accumulate(entry.share for entry in ranked), strict=True), 1):

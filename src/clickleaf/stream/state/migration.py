@@ -7,7 +7,7 @@ _JOINERS = ("settings", "now", "first_clicks", "coverage", "coverage_at", "orpha
 
 
 def from_format_1(state: Any) -> Any:
-    """A part of the joined log or a checkpoint is changed. Models and a regrowth's job open as they are."""
+    """A part of the joined log or a checkpoint is changed. A regrowth's job opens as it is."""
     if isinstance(state, list):
         return list(map(_scored_rows, state))
     if not state or "trainer" not in state:
