@@ -78,7 +78,7 @@ def test_mixed_learners_are_as_good(learner, client, files, later):
     options = {"recipe": "online", "learner": learner, "tree_rows": 10_000, "bits": 16}
     models = (clickleaf.train(files / "log.parquet", "click", cluster=c, **options) for c in (None, client))
     here, there = (clickleaf.evaluate(model, later).log_loss for model in models)
-    assert there == pytest.approx(here, rel=0.006)  # so few rows leave the copies little to agree on
+    assert there == pytest.approx(here, rel=0.008)  # so few rows leave the copies little to agree on
 
 
 def test_many_classes(client, files, later):

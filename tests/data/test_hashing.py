@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickleaf.data.hashing import any_case, seed_of
+from clickleaf.data.hashing import ascii_case, seed_of
 from clickleaf.data.parsing.categories import hash_array
 from clickleaf.data.parsing.chunk import Cells
 from clickleaf.data.parsing.numbers import read_numbers
@@ -49,7 +49,7 @@ def test_spellings_of_one_value():
 @given(st.lists(st.text("@AZ[`az{ 1\u00c1\u00e1", max_size=20), min_size=1))
 def test_a_caseless_seed_merges_the_two_cases_of_a_to_z_and_nothing_else(values):
     lowered = [value.encode().lower().decode() for value in values]
-    found = hash_array(pa.array(values), any_case(seed_of("c"))).tolist()
+    found = hash_array(pa.array(values), ascii_case(seed_of("c"))).tolist()
     assert len({*zip(found, keys(lowered), strict=True)}) == len(set(found)) == len(set(keys(lowered)))
 
 

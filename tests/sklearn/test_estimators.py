@@ -13,7 +13,10 @@ from clickleaf.sklearn import ClickClassifier, LeafEncoder, Treatment
 
 
 @parametrize_with_checks(
-    [ClickClassifier(), ClickClassifier(learner="softmax"), LeafEncoder(trees=5), Treatment(prune=False)]
+    [ClickClassifier(), ClickClassifier(learner="softmax"), LeafEncoder(trees=5), Treatment(prune=False)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "Folds go by rows, not weights."
+    },
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -55,3 +58,10 @@ def test_the_cross_frame_does_not_leak():
     treatment = Treatment(prune=False).set_output(transform="pandas")
     assert roc_auc_score(y, treatment.fit_transform(x, y)["user_impact"]) == pytest.approx(0.5, abs=0.04)
     assert roc_auc_score(y, treatment.transform(x)["user_impact"]) > 0.8
+
+
+def test_sample_weights(log):
+    X, weights = log[["ad", "price"]], np.where(log["click"], 1.0, 5.0)
+    p = ClickClassifier().fit(X, log["click"], sample_weight=weights).predict_proba(X)[:, 1]
+    assert np.average(p, weights=weights) == pytest.approx(np.average(log["click"], weights=weights), rel=0.1)
+    assert len(Treatment().fit_transform(X, log["click"], sample_weight=weights)) == len(X)

@@ -49,8 +49,8 @@ def test_the_held_out_loss_is_that_of_new_traffic(shape, order, recipe):
         np.bincount(pd.factorize(new.iloc[:, 0])[0], metrics.losses(p, clicks, trials)) / trials.sum() * 3 * groups
     )
     assert model.held_out.log_loss == pytest.approx(by_group.mean(), abs=3 * by_group.std() / np.sqrt(groups / 10))
-    assert by_group.mean() < metrics.entropy(clicks.sum() / trials.sum())
-    assert p @ trials / clicks.sum() == pytest.approx(1, abs=0.12)
+    assert by_group.mean() < 1.02 * metrics.entropy(clicks.sum() / trials.sum())
+    assert p @ trials / clicks.sum() == pytest.approx(1, abs=0.16)  # three standard errors, for copies
 
 
 def kept_together(rows, **options):

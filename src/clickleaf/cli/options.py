@@ -10,7 +10,7 @@ import typer
 from msgspec.inspect import BoolType, FloatType, IntType
 
 from clickleaf.config.durations import spell_duration
-from clickleaf.config.options import Option, Settings, options_of, parse
+from clickleaf.config.options import NAMES, Option, Settings, options_of, parse
 from clickleaf.config.training import READING_SECTION, Config, LogOptions
 
 Data = Annotated[
@@ -21,7 +21,7 @@ Cluster = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler, or with local:N on so many workers.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Columns = Annotated[str, typer.Option(metavar="A,B", help="Columns of the input to copy to the output.")]
+Columns = Annotated[list[str] | None, typer.Option(metavar=NAMES, help="Columns of the input to copy to the output.")]
 
 Flags = dict[str, Option]
 _KINDS: dict[type, type] = {BoolType: bool, FloatType: float, IntType: int}
@@ -42,10 +42,13 @@ PRESAMPLED = flags(Config, "presampled_negatives")
 def taking(added: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Add flags to a command, which gets those that were given as `**options`."""
 
+    lists = {name for name, option in added.items() if option.metavar == NAMES}
+
     def add(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            command(**{name: value for name, value in arguments.items() if value is not None or name not in added})
+            chosen = {name: value for name, value in arguments.items() if value is not None or name not in added}
+            command(**chosen | {name: ",".join(chosen[name]) for name in lists & chosen.keys()})
 
         signature = inspect.signature(command)
         parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
@@ -58,7 +61,8 @@ def taking(added: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
-    kind = str if option.in_seconds else _KINDS.get(type(option.kind), str)
+    kind: Any = str if option.in_seconds else _KINDS.get(type(option.kind), str)
+    kind = list[str] if option.metavar == NAMES else kind
     flag, text = "--" + name.replace("_", "-"), option.text
     text += f" One of: {' '.join(option.choices)}" if option.choices else ""
     if option.default is True:

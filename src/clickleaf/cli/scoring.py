@@ -21,7 +21,7 @@ def predict(
     model: ModelFile,
     data: Data,
     out: Annotated[str | None, typer.Option(metavar="FILE", help=f"{_OUT_HELP} Default: CSV on stdout.")] = None,
-    columns: Columns = "",
+    columns: Columns = None,
     uncertainty: Annotated[bool, typer.Option("--uncertainty", help="Add p_std, for --learner bopr.")] = False,
     top: Annotated[int | None, typer.Option(min=1, metavar="K", help="With many classes, list this many.")] = None,
     cluster: Cluster = None,
@@ -36,7 +36,7 @@ def predict(
     if out:
         check_output(out, [*log.files, str(model)])
     with log.on(cluster) as log:
-        tables = prediction_tables(loaded, log, split_names(columns), top, uncertainty)
+        tables = prediction_tables(loaded, log, split_names(",".join(columns or ())), top, uncertainty)
         write_tables(progress.counting(tables, "Predicting") if out else tables, out)
 
 
@@ -70,7 +70,7 @@ def transform(
     model: ModelFile,
     data: Data,
     out: Annotated[str, typer.Option(metavar="FILE", help=_OUT_HELP)],
-    columns: Columns = "",
+    columns: Columns = None,
     prune: Annotated[bool, typer.Option(help="Leave out variables that look like noise.")] = True,
     **options: Any,
 ) -> None:
@@ -82,7 +82,10 @@ def transform(
     log = loaded.open(data, **options)
     check_output(out, [*log.files, str(model)])
     write_tables(
-        progress.counting(transforming.transform(loaded, log, split_names(columns), prune), "Transforming"), out
+        progress.counting(
+            transforming.transform(loaded, log, split_names(",".join(columns or ())), prune), "Transforming"
+        ),
+        out,
     )
 
 

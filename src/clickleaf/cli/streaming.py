@@ -26,7 +26,10 @@ DecoderName = Annotated[str | None, typer.Option(metavar="MODULE:FUNCTION", help
 _LOG = "A file, folder or glob; or a kafka:// topic, which several joiners then share."
 
 
-@taking(flags(StreamSettings, "key", "time", "horizon") | flags(Config, "timezone", "time_format", "memory"))
+@taking(
+    flags(StreamSettings, "key", "time", "horizon")
+    | flags(Config, "timezone", "time_format", "format", "decimal", "threads", "memory")
+)
 def join(
     impressions: Annotated[str, typer.Argument(metavar="IMPRESSIONS", help=_LOG)],
     clicks: Annotated[str, typer.Argument(metavar="CLICKS", help=_LOG)],

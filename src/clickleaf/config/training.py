@@ -66,7 +66,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     categorical: Annotated[Names, _column(NAMES, "Columns to read as categories only.")] = ()
     numeric: Annotated[Names, _column(NAMES, "Columns to read as numbers only.")] = ()
     text: Annotated[Names, _column(NAMES, "Columns to read as sets of words.")] = ()
-    optional: Names = ()
+    optional: Annotated[Names, _reading(NAMES, "Columns that a log may lack.")] = ()
     allow: Annotated[Names, _column(NAMES, "Columns to keep although they seem to give the label away.")] = ()
     aliases: dict[str, Names] = {}
 

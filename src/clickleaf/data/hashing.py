@@ -16,7 +16,7 @@ _LOWER_CASE = np.uint64(0x2020202020202020)
 _KEYWORD_SPREAD = np.uint64(0x7CE42C8218072E8D)  # gives each keyword a slot of its own
 _EVERY_BYTE = np.uint64(0x0101010101010101)
 _HIGH_BITS = np.uint64(0x8080808080808080)
-_ANY_CASE = np.uint64(2)
+_NA, _NONE = (np.uint64(int.from_bytes(word, "little")) | _LOWER_CASE for word in (b"na", b"none"))
 _ZERO, _DOT, _MINUS, _PLUS, _EQUALS, _AT, _APOSTROPHE, _A = b"0.-+=@'A"
 
 
@@ -66,9 +66,20 @@ def _word(data: U8, start: int, length: int) -> np.uint64:
     return word
 
 
-def any_case(seed: np.uint64) -> np.uint64:
-    """A seed under which A to Z are a to z. Its last two bits say so: any other seed is odd, or 0."""
-    return seed & ~np.uint64(3) | _ANY_CASE
+# A seed's last four bits say how it reads text: xx10 folds A to Z, 1x00 folds every letter, and x100 takes NA for a
+# value. Any other seed is odd, or 0.
+def ascii_case(seed: np.uint64) -> np.uint64:
+    """A seed under which A to Z are a to z."""
+    return seed & ~np.uint64(3) | np.uint64(2)
+
+
+def with_rules(seed: np.uint64, any_case: bool, na_is_value: bool) -> np.uint64:
+    return seed & ~np.uint64(15) | np.uint64(8 * any_case + 4 * na_is_value) if any_case or na_is_value else seed
+
+
+def folds_every_letter(seed: np.uint64) -> bool:
+    """Kernels fold only A to Z, so the others must be folded before."""
+    return int(seed) & 11 == 8
 
 
 @kernel()
@@ -77,7 +88,8 @@ def _cased(seed: np.uint64, word: np.uint64) -> np.uint64:
     low = word & ~_HIGH_BITS
     from_a, past_z = low + _EVERY_BYTE * np.uint64(128 - _A), low + _EVERY_BYTE * np.uint64(128 - _A - 26)
     capitals = from_a & ~past_z & ~word & _HIGH_BITS
-    return word | capitals >> np.uint64(2) if seed & np.uint64(3) == _ANY_CASE else word
+    folds = (seed & np.uint64(3) == np.uint64(2)) | (seed & np.uint64(11) == np.uint64(8))
+    return word | capitals >> np.uint64(2) if folds else word
 
 
 @kernel()
@@ -139,7 +151,8 @@ def hash_cell(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
     start, stop = trim(data, start, stop)
     keyword = read_keyword(data, start, stop)
     if np.isnan(keyword):
-        stop = start
+        if seed & np.uint64(7) != np.uint64(4) or _word(data, start, stop - start) | _LOWER_CASE not in (_NA, _NONE):
+            stop = start
     elif keyword >= 0:
         return combine(seed + np.uint64(1), np.uint64(_ZERO + keyword))
     elif data[stop - 1] == _ZERO:

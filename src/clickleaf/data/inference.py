@@ -10,14 +10,14 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from clickleaf.config.training import Config
-from clickleaf.data.hashing import any_case, key_of, seed_of
+from clickleaf.data.column_kinds import column_of, kind_of
+from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.parsing import labels
-from clickleaf.data.parsing.arrow import is_list, is_text, text_buffers
 from clickleaf.data.parsing.categories import read_keys
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
-from clickleaf.data.parsing.numbers import is_duration, try_numbers
 from clickleaf.data.parsing.times import find_format
+from clickleaf.data.readers.base import RULES
 from clickleaf.data.readers.dialect import CRITEO_CATEGORIES
 from clickleaf.data.readers.formats import format_of, is_sparse
 from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
@@ -26,20 +26,16 @@ from clickleaf.runtime.errors import InputError, listed, suggest
 
 MAX_CLASSES = 100_000
 _MOST_CHUNKS_SEARCHED = 100
-_FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
 OWN_COLUMNS = {"true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version", COVERAGE, "shadow_p"}
 OWN_COLUMNS |= {"history_readings", "was_shown", "shown_at", "heartbeat"}
 OWN_COLUMNS |= {f"joined.{stamp}" for stamp in ("partition", "at", "row", "slot")}
-_ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
-# 007 and 12e45678 parse as numbers, but no program writes a number that way.
-_ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
+_INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
 
 def infer_schema(log: Log) -> Schema:
     config = _with_format_defaults(log)
     if not config.label:
         raise InputError("Name the column to predict, with --label.")
-    label = config.label
     roles = {
         "the label": config.label,
         "the impressions of each row": config.out_of,
@@ -48,7 +44,7 @@ def infer_schema(log: Log) -> Schema:
         "the position, learned as a separate term": config.position,
         "a baseline to compare with": config.baseline,
     }
-    bare = Schema(config, [])
+    bare = Schema(config, [], rules=RULES)
     chunks = log.sample([spelling for name in roles.values() if name for spelling in bare.spellings(name)])
     present = _column_names(chunks, config)
     by_folded = {fold(name): name for name in present}
@@ -67,13 +63,16 @@ def infer_schema(log: Log) -> Schema:
         resolve(config.label)
     if not any(chunks):
         raise InputError(f"{log.name} has no rows.")
+    if chunks[0].sparse is not None:
+        return _with_labels(_sparse_schema(config, chunks), log, chunks)
     unused = {name: "written by clickleaf" for name in present if fold(name) in OWN_COLUMNS}
+    unused |= {name: "a frame's index" for name in present if _INDEX_NAME.fullmatch(name)}
     unused |= {resolve(name): "ignored" for name in config.ignore}
     unused |= {resolve(name): role for role, name in roles.items() if name}
     stated: dict[str, Kind] = {resolve(name): "category" for name in config.categorical}
     stated |= {resolve(name): "number" for name in config.numeric}
     stated |= {resolve(name): "text" for name in config.text}
-    if chunks[0].sparse is None and not log.has_pipe:
+    if not log.has_pipe:
         settled = {*unused, *stated}
         empty = [name for name in present if name not in settled and not any(map(_has_values, sample(name)))]
         later |= _where_values_begin(log, bare, empty)
@@ -81,14 +80,10 @@ def infer_schema(log: Log) -> Schema:
     for name in present:
         if name in unused:
             continue
-        if chunks[0].sparse is not None:
-            columns += [Column(name, "sparse")] if name not in chunks[0].columns else []
-        elif name not in stated and (reason := _why_unusable(sample(name))):
+        if name not in stated and (reason := _why_unusable(sample(name))):
             unused[name] = reason
         else:
-            columns.append(_column(name, stated.get(name) or _kind(name, sample(name)), sample(name)))
-    if chunks[0].sparse is not None:
-        columns.append(Column(OTHER_NAMESPACES, "sparse"))
+            columns.append(column_of(name, stated.get(name) or kind_of(name, sample(name)), sample(name)))
     if config.time:
         config = replace(config, time_format=config.time_format or _time_format(sample(config.time)))
         columns += [Column(f"{config.time}.{part}", "integer", part) for part in ("hour", "weekday")]
@@ -98,13 +93,34 @@ def infer_schema(log: Log) -> Schema:
         resolve(name)
     if config.group and fold(config.group) != "none":
         resolve(config.group)
-    schema = Schema(config, columns, unused)
+    return _with_labels(Schema(config, columns, unused, rules=RULES), log, chunks)
+
+
+def _sparse_schema(config: Config, chunks: list[Chunk]) -> Schema:
+    """A namespace is a column, whatever its name."""
+    names = list(dict.fromkeys(name for chunk in chunks for name in chunk.namespaces))
+    stated = (*config.ignore, *config.historical, *config.contextual, *config.allow)
+    for name in filter(None, (*stated, config.time, config.position, config.out_of, config.baseline)):
+        if name not in names or name not in stated:
+            raise no_column("Sparse text", name, names)
+    unused = {"label": "the label"} | {name: "the weight" for name in [config.weight] if name}
+    columns = [Column(name, "sparse") for name in (*names, OTHER_NAMESPACES) if name not in config.ignore]
+    return Schema(config, columns, unused | dict.fromkeys(config.ignore, "ignored"), rules=RULES)
+
+
+def _with_labels(schema: Schema, log: Log, chunks: list[Chunk]) -> Schema:
+    """With what its labels and weights mean."""
+    config = schema.config
+
+    def sample(name: str | None) -> list[Cells]:
+        return list(filter(None, (chunk.find(schema.spellings(name or "")) for chunk in chunks)))
+
     if config.weight:
         schema.weight_unit = _weight_unit(sample(config.weight))
     if config.many_classes:
-        schema.classes = _classes(log, bare)
+        schema.classes = _classes(log, Schema(config, [], rules=RULES))
     elif config.positive is not None:
-        schema.negative = _other_label(config.positive, sample(label))
+        schema.negative = _other_label(config.positive, sample(config.label))
     if config.weight and not config.out_of and not config.many_classes:
         schema.negative_weight = _negative_weight(*map(np.concatenate, zip(*map(schema.outcomes, chunks), strict=True)))
     return schema
@@ -128,7 +144,7 @@ def _column_names(chunks: list[Chunk], config: Config) -> list[str]:
     names: dict[str, str] = {}
     for chunk in chunks:
         folded = Counter(map(fold, chunk.columns))
-        for found in (*chunk.columns, *chunk.namespaces):
+        for found in chunk.columns:
             name = canonical.get(fold(found), found)
             names.setdefault(fold(name) if folded[fold(found)] == 1 else f"={name}", name)
     return list(dict.fromkeys(names.values()))
@@ -175,61 +191,6 @@ def _negative_weight(clicks: F64, trials: F64) -> float:
     return max(float(negatives[0] / positives[0]), 1.0) if even else 1.0
 
 
-def _kind(name: str, sample: list[Cells]) -> Kind:
-    if any(is_list(cells.array) for cells in sample):
-        return "set"
-    if any(is_duration(cells.array) for cells in sample):
-        return "number"
-    if _ID_NAME.fullmatch(name) or any(pa.types.is_dictionary(cells.array.type) for cells in sample):
-        return "category"
-    parts = [np.empty(len(cells)) for cells in sample]
-    numbers, words = 0, []
-    for cells, values in zip(sample, parts, strict=True):
-        glance = Cells(name, cells.array[:200], cells.locate, cells.decimal)
-        if len(try_numbers(glance, values[:200])) > 100:
-            return "category"
-        words += [(cells, row) for row in try_numbers(cells, values)]
-        numbers += int(np.isfinite(values).sum())
-    values = np.concatenate(parts)
-    values = values[~np.isnan(values)]
-    if not numbers or any(map(_looks_like_ids, sample)):
-        return "category"
-    if words:
-        if len(words) > max(1, numbers // 50) or numbers < 5:
-            return "category"
-        raise words[0][0].error(
-            words[0][1],
-            f"is not a number, as nearly all the column's values are. Correct it, or pass --categorical {name}",
-        )
-    if (values != np.floor(values)).any():
-        return "number"
-    return "category" if np.abs(values).max() >= 1e15 else "integer"
-
-
-def _column(name: str, kind: Kind, sample: list[Cells]) -> Column:
-    if kind not in ("category", "integer"):
-        return Column(name, kind)
-    first = max(sample, key=len)
-    cells = Cells(name, first.array[:5000], first.locate)
-    levels, share = labels.frequent_labels(cells, _FREQUENT_SHARE)
-    caseless = kind == "category" and not _case_tells_apart(cells)
-    return Column(name, kind, levels=levels, few_values=share > _NEARLY_ALL, any_case=caseless)
-
-
-def _case_tells_apart(cells: Cells) -> bool:
-    """As it does short ids, or codes such as `m` and `M`."""
-    exact, merged = (np.sort(read_keys(cells, seed)) for seed in (seed_of(""), any_case(seed_of(""))))
-    return bool(np.count_nonzero(np.diff(exact)) > np.count_nonzero(np.diff(merged)))
-
-
-def _looks_like_ids(cells: Cells) -> bool:
-    if not is_text(cells.array):
-        return False
-    offsets, data = text_buffers(cells.array[:5000])
-    lines = np.insert(data[offsets[0] : offsets[-1]], offsets - offsets[0], ord("\n")).tobytes()
-    return b"." not in lines and _ID_TEXT.search(lines) is not None
-
-
 def _time_format(sample: list[Cells]) -> str | None:
     return next(filter(None, map(find_format, sample)), None)
 
@@ -269,4 +230,6 @@ def _labels_in(log: Log, bare: Schema) -> Iterator[dict[int, str]]:
         texts = [text for text in labels.distinct_labels(bare.cells(chunk, label))[0] if text]
         return dict(zip(labels.label_keys(texts).tolist(), texts, strict=True))
 
-    return log.but(config=untimed, since=None, until=None).map(Schema(untimed, []), distinct, False, [label])
+    return log.but(config=untimed, since=None, until=None).map(
+        Schema(untimed, [], rules=RULES), distinct, False, [label]
+    )

@@ -16,7 +16,7 @@ from clickleaf.data.parsing.times import Moment, read_moment
 from clickleaf.data.readers import paths
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data, Source
-from clickleaf.runtime import parallel
+from clickleaf.runtime import parallel, progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import absolute
 from clickleaf.runtime.parallel import Result
@@ -66,11 +66,12 @@ class Log(Source):
         self, schema: Schema, work: Callable[[Batch, Chunk, Any], Result], labelled: bool, also: Collection[str] = ()
     ) -> Iterator[Result]:
         """Parse, convert and `work` on threads. `work` also gets the chunk, and which of its rows count."""
-        needed = schema.needed(labelled)
+        schema = schema.read_as(self.config)
+        needed, capped = schema.needed(labelled), list[int]()
         extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label, COVERAGE)
         extra += (schema.config.group, "request_id") if labelled else ()
         names = {spelling for name in (*needed, *extra) if name for spelling in schema.spellings(name)}
-        pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, everything=False))
+        pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, False, schema.rules))
         seen: dict[str, None] = {}
 
         def convert(parse: PendingChunk) -> tuple[list[str], list[Result]]:
@@ -87,6 +88,7 @@ class Log(Source):
             if not chunk.rows:
                 return [], []
             batch, rows = self._in_period(schema.batch(chunk, labelled))
+            capped.append(chunk.capped)
             return list(chunk.columns), [work(batch, chunk, rows)] if len(batch) else []
 
         waiting: list[Result] = []  # one chunk behind, so that a short log fails before it gives anything
@@ -96,13 +98,15 @@ class Log(Source):
             waiting = results
         if seen and not self.is_piece:
             require_columns(self.name, map(schema.spellings, (*needed, *also)), seen)
+        if any(capped):
+            progress.note(f"{sum(capped):,} rows have more clicks than impressions. Their clicks were capped at those.")
         yield from waiting
 
     def check_columns(self, schema: Schema, labelled: bool, also: Collection[str] = ()) -> None:
         """What `map` does by itself, unless the log is in pieces: one piece may lack what another has."""
         if not self.executor.remote:
             return
-        wanted = [schema.spellings(name) for name in (*schema.needed(labelled), *also)]
+        wanted = [schema.spellings(name) for name in (*schema.read_as(self.config).needed(labelled), *also)]
         names = list(chain(*wanted))
         try:
             require_columns(self.name, wanted, {name for chunk in self.sample(names) for name in chunk.columns})

@@ -12,7 +12,7 @@ import numpy as np
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import hash_cell, hash_integer
-from clickleaf.data.parsing.categories import is_composed
+from clickleaf.data.parsing.categories import is_normal
 from clickleaf.data.parsing.times import read_one_time
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.arrays import F64, I64, U8, U64, signed
@@ -62,7 +62,7 @@ def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]
     places = np.array([*(schema.record_places[name] for name in names), (-1, -1)])
     scratch = np.zeros(32, np.uint8)
     plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
-    return plain and (scratch[_TEXT_BITS] < 128 or is_composed(packed.tobytes()))
+    return plain and (scratch[_TEXT_BITS] < 128 or is_normal(packed.tobytes(), schema.rules > 1))
 
 
 @kernel()

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Bags, Batch
-from clickleaf.data.hashing import any_case, hash_integers, seed_of
+from clickleaf.data.hashing import ascii_case, hash_integers, seed_of, with_rules
 from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.categories import read_bag, read_keys, require_exact_ids
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import read_numbers
-from clickleaf.data.parsing.times import read_times, to_local
+from clickleaf.data.parsing.times import numbers_format, read_times, to_local
 from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.runtime.arrays import F64, U64, Array, require, within
 from clickleaf.runtime.errors import InputError, suggest
@@ -40,15 +40,17 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """A category's frequent values."""
     few_values: bool = False
     """Its `levels` hold nearly every row, as with device types and not with advertisers."""
-    any_case: bool = False
-    """Letter case tells none of its values apart, so `Phone` is `phone`."""
+    case: Literal["exact", "ascii", "any"] = "exact"
+    """`any` if letter case tells none of its values apart, so that `Phone` is `phone`. Format 1 folded A to Z alone."""
+    na_is_value: bool = False
+    """`NA` and `None` are values here, such as North America."""
     idle: bool = False
     """A clock that did not go round in training. It is read, but not learned from."""
 
     @property
     def seed(self) -> np.uint64:
         exact = seed_of(fold(self.name))
-        return any_case(exact) if self.any_case else exact
+        return ascii_case(exact) if self.case == "ascii" else with_rules(exact, self.case == "any", self.na_is_value)
 
 
 class Schema(msgspec.Struct, dict=True):
@@ -62,6 +64,8 @@ class Schema(msgspec.Struct, dict=True):
     weight_unit: float = 1.0
     negative_weight: float = 1.0
     """The part of every negative's weight that only makes up for sampling."""
+    rules: int = 1
+    """The format version whose reading rules gave its keys and times. A model must keep those."""
 
     def __post_init__(self) -> None:
         require(len(self.columns) <= MAX_COLUMNS and not any(column.clock for column in self.columns[:-2]), "columns")
@@ -165,8 +169,13 @@ class Schema(msgspec.Struct, dict=True):
     def spellings(self, name: str) -> tuple[str, ...]:
         return (name, *self.config.aliases.get(name, ()))
 
-    def cells(self, chunk: Chunk, name: str) -> Cells:
-        if (found := chunk.find(self.spellings(name))) is not None:
+    def read_as(self, config: Config) -> "Schema":
+        """For a later log, which may spell its times otherwise or lack some columns."""
+        changes = {name: getattr(config, name) for name in ("time_format", "optional")}
+        return self if (own := replace(self.config, **changes)) == self.config else replace(self, config=own)
+
+    def cells(self, chunk: Chunk, name: str, as_stored: bool = False) -> Cells:
+        if (found := chunk.find(self.spellings(name), as_stored or self.rules < 2)) is not None:
             return found
         if chunk.may_lack_columns or name in self.config.optional:
             return Cells(name, pa.nulls(chunk.rows, pa.string()), chunk.locate)
@@ -190,7 +199,9 @@ class Schema(msgspec.Struct, dict=True):
             return np.full(chunk.rows, np.nan)
         if chunk.rows and chunk.name_among(self.spellings(config.time)) is None:
             raise no_column(chunk.source, config.time, chunk.columns)
-        return read_times(self.cells(chunk, config.time), config.time_format, config.timezone)
+        cells = self.cells(chunk, config.time)
+        form = config.time_format or (numbers_format(cells) if self.rules > 1 else None)
+        return read_times(cells, form, config.timezone)
 
     def blank_batch(self, time: F64, slot: F64) -> Batch:
         """Unlabelled rows, with only the columns that follow from the time filled in. Those come last."""
@@ -206,7 +217,7 @@ class Schema(msgspec.Struct, dict=True):
         return Batch(numbers, keys, Bags.empty(rows), time, *unlabelled, slot, *unread)
 
     def batch(self, chunk: Chunk, labelled: bool, time: F64 | None = None) -> Batch:
-        position = chunk.find(self.spellings(self.config.position)) if self.config.position else None
+        position = self._slot_or_weight(chunk, self.config.position, labelled)
         slot = np.full(chunk.rows, np.nan) if position is None else read_numbers(position)
         batch = self.blank_batch(self.times(chunk) if time is None else time, slot)
         for name in self._fill_from_text(batch, chunk):
@@ -214,14 +225,24 @@ class Schema(msgspec.Struct, dict=True):
             if number >= 0:
                 read_numbers(cells, batch.numbers[number], _NOT_A_NUMBER)
             else:
-                require_exact_ids(cells)
+                require_exact_ids(cells, single=self.rules > 1)
             if key >= 0:
                 read_keys(cells, self.seeds[name], batch.keys[key])
         if self.bag_columns:
             batch.bags = self._bags(chunk)
+        if chunk.base is not None:
+            batch.offset = chunk.base
         if labelled:
             batch.clicks, batch.trials = self.outcomes(chunk)
         return batch
+
+    def _slot_or_weight(self, chunk: Chunk, name: str | None, needed: bool) -> Cells | None:
+        """Without them, labels would be judged as if every row were at the top slot with weight 1."""
+        found = chunk.find(self.spellings(name)) if name else None
+        if found is None and name and needed and chunk.rows and name not in self.config.optional:
+            advice = f"Pass --optional {name} if its rows are at the top slot, or of weight 1."
+            raise InputError(f"{no_column(chunk.source, name, chunk.columns)} {advice}")
+        return found
 
     def _fill_from_text(self, batch: Batch, chunk: Chunk) -> Iterable[str]:
         """Returns the plain columns that are still to be read."""
@@ -242,7 +263,8 @@ class Schema(msgspec.Struct, dict=True):
             raise InputError(f"{chunk.source} is a table, but the model learned from {self.config.format} text.")
         places = {column.name: index for index, column in enumerate(self.bag_columns)}
         other = places.get(OTHER_NAMESPACES, -1)
-        known = [-1 if name in self.unused else places.get(name, other) for name in chunk.namespaces]
+        unused = self.unused if self.rules < 2 else self.config.ignore
+        known = [places.get(name, -1 if name in unused else other) for name in chunk.namespaces]
         columns = np.array(known, np.int16)[chunk.sparse.columns]
         bags = chunk.sparse._replace(columns=columns.view(np.uint16))
         return bags.only(columns >= 0) if -1 in known else bags
@@ -251,12 +273,12 @@ class Schema(msgspec.Struct, dict=True):
         """Clicks and trials."""
         config = self.config
         label = self.cells(chunk, config.label or "")
-        weight = chunk.find(self.spellings(config.weight)) if config.weight else None
+        weight = self._slot_or_weight(chunk, config.weight, True)
         weights = np.ones(chunk.rows) if weight is None else labels.read_amounts(weight, "a weight") / self.weight_unit
         if config.many_classes:
             return self._class_numbers(label), weights
         if config.out_of:
-            clicks, trials = labels.read_counts(label, self.cells(chunk, config.out_of))
+            clicks, trials, chunk.capped = labels.read_counts(label, self.cells(chunk, config.out_of))
             return clicks * weights, trials * weights
         return labels.read_outcomes(label, config.positive, self.negative) * weights, weights
 

@@ -13,8 +13,8 @@ from clickleaf.cluster.connecting import connect
 from clickleaf.cluster.executor import Cluster, Executor, Handle
 from clickleaf.config.training import Config, Format
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
-from clickleaf.data.readers import paths
-from clickleaf.data.readers.base import Reading, Span
+from clickleaf.data.readers import blocks, paths
+from clickleaf.data.readers.base import RULES, EmptyFileError, Reading, Span
 from clickleaf.data.readers.formats import FORMATS, format_of, reader_of
 from clickleaf.data.readers.frames import cut_frame, is_dask_frame, read_frame
 from clickleaf.runtime import parallel
@@ -41,6 +41,8 @@ class Source:
         self._pieces: list[tuple[Self, Handle]] = []
         self.is_piece = False
         self._span: Span | None = None
+        self._extents: dict[str, Span | None] = {}
+        self._named_alone = len(self.files) == 1
         self._first_row: int | None = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,13 +102,25 @@ class Source:
     def has_pipe(self) -> bool:
         return not all(map(paths.is_replayable, self.files))
 
-    def read(self, file: str, names: Collection[str], everything: bool) -> Iterator[PendingChunk]:
+    def read(self, file: str, names: Collection[str], everything: bool, rules: int = RULES) -> Iterator[PendingChunk]:
         if file in self._begun:
-            return self._begun.pop(file)
-        if not file:
-            return read_frame(self.frame, None if everything else names, self._first_row)
-        form = format_of(file, self.config.format)
-        return reader_of(form).read(file, Reading(form, names, everything, self.config.decimal, self._span))
+            yield from self._begun.pop(file)
+        elif not file:
+            yield from read_frame(self.frame, None if everything else names, self._first_row)
+        else:
+            form, span = format_of(file, self.config.format), self._span or self._extents.get(absolute(file))
+            try:
+                yield from reader_of(form).read(
+                    file, Reading(form, names, everything, self.config.decimal, span, rules)
+                )
+            except EmptyFileError:  # a job leaves one for each task that had no rows
+                if self._named_alone:
+                    raise
+
+    def as_it_stands(self) -> Self:
+        """For reading twice: it leaves out what is appended to its text files from now on."""
+        texts = (file for file in self.files if not FORMATS[format_of(file, self.config.format)].has_schema)
+        return self.but(_extents={absolute(file): blocks.extent(file) for file in texts})
 
     def chunks(self, names: Collection[str]) -> Iterator[Chunk]:
         """Every row and column, unconverted. `names` are columns that the header is known to have."""

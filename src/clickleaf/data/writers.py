@@ -14,7 +14,7 @@ import pyarrow.csv
 from clickleaf.data.batch import Selection
 from clickleaf.data.parsing.arrow import as_text, from_numpy, is_list, is_text, text_buffers
 from clickleaf.data.parsing.chunk import Chunk
-from clickleaf.data.readers.formats import format_of
+from clickleaf.data.readers.formats import format_named
 from clickleaf.data.readers.paths import compression_of, name_of
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.errors import InputError
@@ -25,7 +25,7 @@ _FORMULA = r"^([=@\t\r]|[+-][\w.,-]*[^\w.,-])"
 
 
 def passed_through(schema: Schema, chunk: Chunk, rows: Selection, names: list[str]) -> dict[str, pa.Array]:
-    arrays = {name: schema.cells(chunk, name).array for name in names}
+    arrays = {name: schema.cells(chunk, name, as_stored=True).array for name in names}
     return arrays if isinstance(rows, slice) else {name: a.take(from_numpy(rows)) for name, a in arrays.items()}
 
 
@@ -34,7 +34,7 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
     tables = iter(tables)
     if (first := next(tables, None)) is None:
         raise InputError("There are no rows to write.")
-    form = "csv" if path is None else format_of(str(path), None)
+    form = "csv" if path is None else format_named(str(path)) or "csv"
     if form not in ("csv", "parquet", "jsonl"):
         raise InputError(f"Cannot write {path}. Name a .csv, .tsv, .parquet or .jsonl file.")
     rows = 0

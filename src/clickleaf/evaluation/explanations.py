@@ -119,8 +119,7 @@ def _rules(model: ClickModel, row: Batch, values: dict[str, Any]) -> Iterator[Ru
     head, matrix = model.heads[index], model.matrices(row)[index]
     if not head.forest:
         return
-    x = matrix if head.forest_numbers is None else row.numbers[head.forest_numbers]
-    assert x is not None
+    x = head.forest_input(row, matrix)
     trees, variables, first = head.forest.trees, model.variables(head), offsets_of(head.forest.trees.split_counts)
     origins = model.treatments.origins if model.treatments else np.empty(0)
     reached = head.forest.route(x, len(trees))[1][:, 0]

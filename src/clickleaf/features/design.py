@@ -8,6 +8,8 @@ import numpy as np
 from clickleaf.data.batch import Batch
 from clickleaf.data.parsing.labels import label_keys
 from clickleaf.data.schema import Schema
+from clickleaf.features.folds import Folds
+from clickleaf.features.treatments import Treatments
 from clickleaf.features.variables import Variable
 from clickleaf.runtime.arrays import F32, F64, I32, U64, Array, require, within
 
@@ -43,9 +45,9 @@ class Design(msgspec.Struct):
         require(within(self.level_columns, len(schema.key_columns)), "design")
 
     @classmethod
-    def fit(cls, schema: Schema, batch: Batch, matrix: F32) -> "Design":
-        rows = np.arange(0, len(batch), len(batch) // _SCORED_ROWS + 1)
-        batch, matrix = batch.take(rows), matrix.take(rows, axis=1)
+    def fit(cls, schema: Schema, sample: Batch, treatments: Treatments, folds: Folds) -> "Design":
+        batch = sample.take(np.arange(0, len(sample), len(sample) // _SCORED_ROWS + 1))
+        matrix = treatments.matrix(batch, folds.of(batch))
         missing = np.isnan(matrix)
         fills = np.where(missing, 0, matrix).sum(axis=1, dtype=np.float64) / np.maximum((~missing).sum(axis=1), 1)
         columns = schema.key_columns

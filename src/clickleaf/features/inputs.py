@@ -68,7 +68,7 @@ class Inputs(msgspec.Struct):
             [field[column.name] for column in schema.active_keys if raw],
             np.array(binned, np.int32).reshape(-1, 2),
             offsets_of(np.array([len(cuts) for cuts in edges], np.int64)),
-            np.concatenate([np.empty(0), *edges]),
+            _between_floats(np.concatenate([np.empty(0), *edges])),
             [field[column.name] for column in schema.bag_columns if raw],
             crosses,
             trees,
@@ -154,3 +154,10 @@ def _with_bags(fixed: U32, fixed_fields: U16, bags: Bags, bag_fields: U16) -> Sp
             # Past 1, values grow as their logarithm, so that one unscaled feature cannot swamp the rest.
             values[at] = value if abs(value) <= 1 else np.sign(value) * (1 + np.log(abs(value)))
     return offsets, fields, hashes, values
+
+
+def _between_floats(edges: F64) -> F64:
+    """Each moved up to where float32 rounds, so that a value has one bin in either precision."""
+    single = edges.clip(-1e38, 1e38).astype(np.float32)
+    moved = (single.astype(np.float64) + np.nextafter(single, np.float32(np.inf))) / 2
+    return np.where(np.abs(edges) < 2**20, moved, edges)

@@ -17,8 +17,8 @@ Cross = tuple[int, ...]
 """Rows of `Batch.keys`. A single column is a cross of one."""
 
 _STRENGTH = 2.0
-# A value this common in every fold has one code for all. Trees have thresholds enough to tell its folds' codes apart,
-# and would give a new row the click rate of whichever fold's lies nearest.
+# Where codes are pooled, a value this common in every fold has one for all. Trees have thresholds enough to tell its
+# folds' codes apart, and would give a new row the click rate of whichever fold's lies nearest.
 _COMMON_SHARE, _COMMON_TRIALS = 0.015, 20
 BAG_SUMMARIES = ("impact", "lowest", "highest", "size")
 
@@ -95,13 +95,13 @@ class Rates(msgspec.Struct):
     def frozen(self) -> "Rates":
         return Rates(self.table.totals(), self.totals.sum(axis=0, keepdims=True))
 
-    def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32) -> None:
+    def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32, pooled: bool = False) -> None:
         """The smoothed logit minus the overall one, and log(1 + trials). Both are 0 for an unseen key."""
         pairs = len(self.totals)
         left_out = np.full(len(keys), pairs, np.uint8) if folds is None else folds
         others = (np.arange(pairs + 1)[:, None] != np.arange(pairs)) @ self.totals
         priors = np.clip((others[:, 0] + 0.5) / (others[:, 1] + 1), 1e-9, 1 - 1e-9)
-        common = max(_COMMON_SHARE * self.totals[:, 1].mean(), _COMMON_TRIALS)
+        common = max(_COMMON_SHARE * self.totals[:, 1].mean(), _COMMON_TRIALS) if pooled else np.inf
         self.table.read(keys, left_out, priors, _STRENGTH, common, impact, prevalence)
         np.log(impact, out=impact)
         prevalence += 1

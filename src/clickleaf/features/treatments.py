@@ -67,8 +67,11 @@ class Treatments(msgspec.Struct, dict=True):
             *(Variable(f"{name}_pagerank_{n}", (name,), "pagerank") for n, name in enumerate(ranked, 1)),
         ]
 
-    def matrix(self, batch: Batch, folds: U8 | None = None) -> F32:
-        """Shape (variables, rows). With `folds`, each row's codes come from the other folds' rows."""
+    def matrix(self, batch: Batch, folds: U8 | None = None, pooled: bool = False) -> F32:
+        """Shape (variables, rows). With `folds`, each row's codes come from the other folds' rows.
+
+        `pooled` excepts very common values, for a matrix that trees are to grow on.
+        """
         rows, coded = len(batch), len(self.crosses)
         out = np.empty((self.width, rows), np.float32)
         at = len(self.origins)
@@ -80,7 +83,7 @@ class Treatments(msgspec.Struct, dict=True):
                 slice(some.start * rows, some.stop * rows),
             )
             left_out = None if folds is None else np.tile(folds, some.stop - some.start)
-            self.rates.codes(keys, left_out, impact[cells], prevalence[cells])
+            self.rates.codes(keys, left_out, impact[cells], prevalence[cells], pooled)
         at += 2 * coded
         if self.bag_columns:
             summaries = out[at : at + len(BAG_SUMMARIES) * self.bag_columns]

@@ -14,6 +14,7 @@ from clickleaf.data.parsing.times import spell
 from clickleaf.data.storage.ordering import sorted_by
 from clickleaf.data.storage.partition import Partition, SpillStore, partitioned
 from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog, TaskOutput, spill_store_for, whole
+from clickleaf.join.clock_changes import REPEATED, repeated_by, with_clicks_after_impressions
 from clickleaf.join.coverage import coverage
 from clickleaf.join.event_format import NO_IMPRESSION, SHORT_RUN, UNCONFIRMED, EventFormat, bare_events, end_of
 from clickleaf.join.hash_queue import Counts, HashQueue
@@ -65,17 +66,28 @@ def join_logs(
     clicks, impressions = events.clicked_rows, events.rows - events.clicked_rows
     if not impressions:
         raise shown.no_rows()
-    end = np.inf if complete else _covered_until(events)
+    start, end = _covered_from(events, window), np.inf if complete else _covered_until(events)
     click_share, time_share = [min(_MOST_SAMPLED / max(count, 1), 1.0) for count in (clicks, impressions)]
     count = events.bucket_count(copies=2)
     buckets, store = events.buckets(partial(_bucket_of, count), count), spill_store_for(executor, budget)
-    join = partial(_join_bucket, window, horizon, end, click_share, time_share, store)
+    join = partial(_join_bucket, window, horizon, (start, end), click_share, time_share, store)
     marked, parts = PartitionedLog.collect(
         executor, budget, [executor.submit(join, buckets.pop()) for _ in range(len(buckets))]
     )
     joined = _summed(parts)
     _check_matches(joined, clicks, form.key)
     return joined, sorted_by(_row_of, marked) if marked.rows else marked
+
+
+def _covered_from(events: PartitionedLog, window: float) -> float:
+    """The start of the clicks, if it is far too late for chance."""
+    first_click = -end_of(-np.concatenate(list(events.each(_first_clicks))))
+    after = sum(events.each(partial(_impressions_after, first_click - window)))
+    before = events.rows - events.clicked_rows - after
+    if before * events.clicked_rows <= _MISSED_CLICKS * after or not after:
+        return -np.inf
+    progress.note(f"The clicks start at {spell(first_click, 'UTC')}, so the earlier impressions are withheld.")
+    return first_click
 
 
 def _covered_until(events: PartitionedLog) -> float:
@@ -106,6 +118,7 @@ def _read(form: EventFormat, are_clicks: bool, store: SpillStore, log: Log) -> T
     def convert(chunk: Chunk) -> Batch:
         contents = np.zeros(chunk.rows, np.uint64) if are_clicks else form.contents(chunk)
         events = bare_events(form.times(chunk), form.slots(chunk))
+        events.passthrough = {} if form.timezone == "UTC" else {REPEATED: repeated_by(form, chunk, events.time)}
         return replace(events, keys=np.stack([form.keys(chunk), contents]), clicks=events.clicks + are_clicks)
 
     chunks = progress.counting(log.chunks([*form.key, *form.time]), "Reading")
@@ -116,6 +129,10 @@ def _last_times(batches: Batches) -> list[F64]:
     """Of all events, and of clicks."""
     sides = zip(*((batch.time, batch.time[batch.clicks > 0]) for batch in batches), strict=True)
     return [np.sort(np.concatenate(times))[-SHORT_RUN - 1 :].copy() for times in sides]
+
+
+def _first_clicks(batches: Batches) -> F64:
+    return np.sort(np.concatenate([batch.time[batch.clicks > 0] for batch in batches]))[: SHORT_RUN + 1].copy()
 
 
 def _impressions_after(time: float, batches: Batches) -> int:
@@ -133,13 +150,15 @@ def _row_of(marked: Batch) -> F64:
 def _join_bucket(
     window: float,
     horizon: float,
-    end: float,
+    covered: tuple[float, float],
     click_share: float,
     time_share: float,
     store: SpillStore,
     bucket: list[Partition],
 ) -> TaskOutput:
-    events = whole(bucket)
+    events, (start, end) = with_clicks_after_impressions(whole(bucket)), covered
+    early = (events.time < start) & (events.clicks == 0) & (events.slot != NO_IMPRESSION)
+    events = replace(events, slot=np.where(early, NO_IMPRESSION, events.slot))
     hash_queue = HashQueue.empty(window, horizon, capacity=len(events))
     delays, (clicked_at, first_delays) = _run(hash_queue, events, end)
     is_impression = events.clicks == 0
@@ -148,7 +167,8 @@ def _join_bucket(
     kept = uniform(first_delays.view(np.int64) ^ clicked_at.view(np.int64), "coverage", 0) < click_share
     times = events.time[is_impression & (uniform(events.serial, "times", 0) < time_share)]
     firsts = end - clicked_at[kept], first_delays[kept]
-    joined = Joined(window, hash_queue.horizon, hash_queue.counts, hash_queue.waiting, *firsts, times, time_share)
+    withheld = hash_queue.waiting + int(early.sum())
+    joined = Joined(window, hash_queue.horizon, hash_queue.counts, withheld, *firsts, times, time_share)
     return partitioned([marked], store), joined
 
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.hashing import any_case, key_of, seed_of
+from clickleaf.data.hashing import ascii_case, key_of, seed_of
 from clickleaf.data.parsing.arrow import fixed_width, from_numpy, is_text, nulls, text_buffers
 from clickleaf.data.parsing.categories import hash_array, read_keys
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import optional_numbers
-from clickleaf.data.parsing.times import read_times
+from clickleaf.data.parsing.times import numbers_format, read_times
 from clickleaf.data.schema import Schema
 from clickleaf.features.rates import stack_crosses
 from clickleaf.runtime.arrays import F64, U64
@@ -60,7 +60,7 @@ class EventFormat(msgspec.Struct):
             cells = _column(chunk, self.time)
             if len(rows) < chunk.rows:
                 cells = Cells(cells.name, cells.array.take(rows), lambda row: chunk.locate(int(rows[row])))
-            times[rows] = read_times(cells, self.time_format, self.timezone)
+            times[rows] = read_times(cells, self.time_format or numbers_format(cells, from_1970=True), self.timezone)
         return times
 
     def slots(self, chunk: Chunk) -> F64:
@@ -83,8 +83,8 @@ def _id_keys(cells: Cells, seed: np.uint64) -> U64:
     array = cells.array.dictionary_decode() if pa.types.is_dictionary(cells.array.type) else cells.array
     long = np.diff(text_buffers(array)[0]) >= _UUID_DIGITS if is_text(array) else np.zeros(1, bool)
     if long.all() or not long.any():
-        return read_keys(cells, any_case(seed) if long.all() else seed)
-    return np.where(long, read_keys(cells, any_case(seed)), read_keys(cells, seed))
+        return read_keys(cells, ascii_case(seed) if long.all() else seed)
+    return np.where(long, read_keys(cells, ascii_case(seed)), read_keys(cells, seed))
 
 
 def _digest(array: pa.Array, seed: np.uint64) -> U64:

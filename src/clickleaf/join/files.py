@@ -32,7 +32,7 @@ _ADDED = ("click", "click_delay", COVERAGE)
 
 class JoinReport(Counts):
     withheld: int = 0
-    """Impressions whose window runs past the end of the logs."""
+    """Impressions whose window the clicks' log does not cover."""
     click_coverage: float = 1.0
     coverage_by_window: dict[str, float] = {}
 
@@ -114,6 +114,7 @@ def _job(
     shown, clicked = Log(impressions, config), Log(clicks, config)
     if shown.has_pipe:
         raise InputError("Impressions are read twice, so they cannot come from a pipe. Use `clickleaf stream`.")
+    shown = shown.as_it_stands()
     names = [*(key or [REQUEST]), time]
     sample = shown.sample(names)
     key = key or default_key([*list(filter(has_events, sample))[:1], *clicked.sample(names)[:1]])

@@ -46,6 +46,13 @@ class Queue(NamedTuple):
     slot: F64
 
 
+class _Index(NamedTuple):
+    slots: I32
+    """Each holds the place, plus 1, of its key's latest entry."""
+    previous: I32
+    """For each entry, the place of the one before it with the same key, or -1."""
+
+
 class HashQueue(msgspec.Struct, dict=True):
     """A click joins the impression with its key if it is at most `window` after it, or `window` before it.
 
@@ -80,9 +87,8 @@ class HashQueue(msgspec.Struct, dict=True):
         return int(np.count_nonzero(self.queue.delay[self.released : self.size] <= self.window))
 
     @cached_property
-    def _index(self) -> I32:
-        """Each slot holds an entry's place plus 1."""
-        index = np.zeros(2 * len(self.queue.keys), np.int32)
+    def _index(self) -> _Index:
+        index = _Index(np.zeros(2 * len(self.queue.keys), np.int32), np.empty(len(self.queue.keys), np.int32))
         _reindex(index, self.queue.keys, self.size)
         return index
 
@@ -121,7 +127,7 @@ class HashQueue(msgspec.Struct, dict=True):
         An event with a slot is no click: it confirms that the impression was shown there.
         """
         clicks = np.isnan(slots)
-        _confirm(self._index, self.queue, keys[~clicks], slots[~clicks])
+        _confirm(self._index, self.queue, keys[~clicks], time[~clicks] + self.window, slots[~clicks])
         keys, time = np.concatenate([self.early_keys, keys[clicks]]), np.concatenate([self.early_time, time[clicks]])
         fates, delays = np.empty(len(keys), np.int64), np.empty(len(keys))
         _match(self._index, self.queue, self.released, self.window, self.horizon, keys, time, fates, delays)
@@ -166,25 +172,36 @@ def _slot(index: I32, queued: U64, key: np.uint64) -> int:
 
 
 @kernel()
-def _reindex(index: I32, queued: U64, size: int) -> None:
+def _reindex(index: _Index, queued: U64, size: int) -> None:
     for entry in range(size):
-        index[_slot(index, queued, queued[entry])] = entry + 1
+        slot = _slot(index.slots, queued, queued[entry])
+        index.previous[entry], index.slots[slot] = index.slots[slot] - 1, entry + 1
+
+
+@kernel()
+def _latest_by(index: _Index, queue: Queue, key: np.uint64, time: float) -> int:
+    """The key's latest entry up to this time, else its first, or -1. It may recur before an earlier click is seen."""
+    entry = index.slots[_slot(index.slots, queue.keys, key)] - 1
+    while entry >= 0 and queue.time[entry] > time and index.previous[entry] >= 0:
+        entry = index.previous[entry]
+    return int(entry)
 
 
 @kernel()
 def _enqueue(
-    index: I32, queue: Queue, size: int, horizon: float, keys: U64, contents: U64, time: F64, accepted: Bools
+    index: _Index, queue: Queue, size: int, horizon: float, keys: U64, contents: U64, time: F64, accepted: Bools
 ) -> int:
     conflicts = 0
     for row in range(len(keys)):
-        prefetch(index, _home(index, keys[min(row + 16, len(keys) - 1)]))
-        slot = _slot(index, queue.keys, keys[row])
-        earlier = index[slot] - 1
+        prefetch(index.slots, _home(index.slots, keys[min(row + 16, len(keys) - 1)]))
+        slot = _slot(index.slots, queue.keys, keys[row])
+        earlier = index.slots[slot] - 1
         accepted[row] = earlier < 0 or time[row] - queue.time[earlier] > horizon
         if accepted[row]:
             queue.keys[size], queue.contents[size] = keys[row], contents[row]
             queue.time[size], queue.delay[size] = time[row], np.nan
-            index[slot] = size = size + 1
+            index.previous[size] = earlier
+            index.slots[slot] = size = size + 1
         else:
             conflicts += queue.contents[earlier] != contents[row]
     return conflicts
@@ -192,7 +209,7 @@ def _enqueue(
 
 @kernel()
 def _match(
-    index: I32,
+    index: _Index,
     queue: Queue,
     released: int,
     window: float,
@@ -203,7 +220,9 @@ def _match(
     delays: F64,
 ) -> None:
     for row in range(len(keys)):
-        entry = index[_slot(index, queue.keys, keys[row])] - 1
+        entry = _latest_by(index, queue, keys[row], time[row])
+        if entry < 0 or time[row] - queue.time[entry] > window:  # or it came just before the key's next impression
+            entry = _latest_by(index, queue, keys[row], time[row] + window)
         delay = time[row] - queue.time[entry]
         if entry < 0 or not -window <= delay <= horizon:
             fates[row] = _UNMATCHED
@@ -216,11 +235,11 @@ def _match(
 
 
 @kernel()
-def _confirm(index: I32, queue: Queue, keys: U64, slots: F64) -> None:
+def _confirm(index: _Index, queue: Queue, keys: U64, time: F64, slots: F64) -> None:
     for row in range(len(keys)):
-        entry = index[_slot(index, queue.keys, keys[row])]
-        if entry:
-            queue.slot[entry - 1] = slots[row]
+        entry = _latest_by(index, queue, keys[row], time[row])
+        if entry >= 0:
+            queue.slot[entry] = slots[row]
 
 
 @kernel()

@@ -82,6 +82,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         """What the head's forest splits on."""
         if head.forest_numbers is not None:
             names = [self.schema.number_columns[row].name for row in head.forest_numbers]
+            for codes in head.forest_codes:
+                names.insert(codes.feature, self.schema.key_columns[codes.column].name)
             return [Variable(name, (name,), "number") for name in names]
         return self.matrix_variables(head is self.fresh)
 

@@ -1,5 +1,7 @@
 """A head: a forest and frozen members that give a base logit, under an online learner and a calibrator."""
 
+from copy import deepcopy
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -9,12 +11,13 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.inputs import Inputs
 from clickleaf.features.scaling import Scaler
+from clickleaf.features.table import RateTable
 from clickleaf.learners import AnyLearner
 from clickleaf.learners.base import Examples, Learner
 from clickleaf.learners.curve import calibrated
 from clickleaf.learners.online import Update, predict_then_learn
 from clickleaf.model.calibrator import Calibrator
-from clickleaf.runtime.arrays import F32, F64, I32, require, within
+from clickleaf.runtime.arrays import F32, F64, I32, U64, Array, require, within
 from clickleaf.trees.forest import Forest
 
 Kind = TypeVar("Kind", bound=Learner)
@@ -53,7 +56,7 @@ class Layer(msgspec.Struct, Generic[Kind]):
         self.learner.check(inputs.fields, self.encoder.dense, learns)
 
     def snapshot(self) -> "Layer[Kind]":
-        return Layer(self.encoder, self.learner.snapshot())
+        return Layer(self.encoder, deepcopy(self.learner.snapshot()))
 
 
 class Member(msgspec.Struct):
@@ -71,6 +74,23 @@ class HeadOutput(NamedTuple):
     """With `base`, what the last layer was given."""
 
 
+class CategoryCodes(msgspec.Struct, dict=True):
+    """How a forest trained elsewhere numbered the values of one of its features."""
+
+    feature: int
+    column: int
+    """Its row of `Batch.keys`."""
+    keys: U64
+
+    @cached_property
+    def _table(self) -> RateTable:
+        return RateTable.of(self.keys, np.arange(1, len(self.keys) + 1))
+
+    def __call__(self, batch: Batch) -> F32:
+        codes = self._table.look_up(batch.keys, np.array([self.column]))[0] - 1
+        return np.where(codes < 0, np.nan, codes)
+
+
 class Head(msgspec.Struct):
     bias: float
     forest: Forest | None = None
@@ -80,14 +100,23 @@ class Head(msgspec.Struct):
     members: list[Member] = []
     last: Layer[AnyLearner] | None = None
     calibrator: Calibrator = msgspec.field(default_factory=Calibrator)
+    forest_codes: list[CategoryCodes] = []
+    """Its other features, in order."""
+
+    def forest_input(self, batch: Batch, matrix: F32 | None) -> Array:
+        if self.forest_numbers is None:
+            assert matrix is not None
+            return matrix
+        x = batch.numbers[self.forest_numbers]
+        for codes in self.forest_codes:
+            x = np.insert(x, codes.feature, codes(batch), axis=0)
+        return x
 
     def base(self, batch: Batch, matrix: F32 | None, leaf_trees: int = 0) -> tuple[F64, I32 | None]:
         """The logit before the last layer, and the leaves of the first trees."""
         base, leaves = self.bias + batch.offset, None
         if self.forest is not None:
-            x = matrix if self.forest_numbers is None else batch.numbers[self.forest_numbers]
-            assert x is not None
-            scores, leaves = self.forest.route(x, leaf_trees)
+            scores, leaves = self.forest.route(self.forest_input(batch, matrix), leaf_trees)
             base += self.forest_weight * scores
         for member in self.members:
             base += member.weight * member.term(batch, matrix)
@@ -128,7 +157,8 @@ class Head(msgspec.Struct):
 
     def check(self, schema: Schema, width: int | None, learns: bool) -> None:
         if self.forest is not None:
-            taken = width if self.forest_numbers is None else len(self.forest_numbers)
+            taken = width if self.forest_numbers is None else len(self.forest_numbers) + len(self.forest_codes)
+            require(within(np.array([codes.column for codes in self.forest_codes]), len(schema.key_columns)), "forest")
             require(self.forest.trees.features == taken, "forest")
             require(within(np.array(self.forest_numbers or []), len(schema.number_columns)), "forest")
         self.calibrator.check(schema)

@@ -55,7 +55,9 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
 
     def open(self, data: Data, since: Moment | None = None, until: Moment | None = None, **options: Any) -> Log:
         """Data, to be read as the training data was unless `options` say otherwise."""
-        return Log(data, configure(self.config, **options) if given(options) else self.config, since, until)
+        config = configure(self.config, **options) if given(options) else self.config
+        optional = tuple(dict.fromkeys(self.config.optional + config.optional))
+        return Log(data, msgspec.structs.replace(config, optional=optional), since, until)
 
     def predict(
         self,
@@ -67,7 +69,7 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         **reading: Any,
     ) -> Array:
         """The click probability of each row, in input order. With many classes, shape (rows, classes)."""
-        plain = isinstance(data, list) and since is None and until is None and cluster is None
+        plain = isinstance(data, list) and not given(reading) and since is None and until is None and cluster is None
         if plain and (p := self.predict_records(data)) is not None:
             return p
         with self.open(data, since, until, **reading).on(cluster) as log:
@@ -102,7 +104,7 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
             self._check_update(partitions, stated_sampling=presampled_negatives is not None)
             self.learn_all(progress.counting(partitions, "Learning", partitions.rows))
             self.rows += partitions.rows
-        self.files += [msgspec.structs.replace(file, by_update=True) for file in files]
+        self.files = self.files + [msgspec.structs.replace(file, by_update=True) for file in files]
         return self
 
     def learned_among(self, files: Iterable[LearnedFile]) -> list[str]:

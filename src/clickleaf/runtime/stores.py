@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import quote
 
@@ -40,6 +40,30 @@ def is_file(address: str) -> bool:
         return Path(address).is_file()
     system, path = locate(address)
     return bool(system.get_file_info(path).is_file)
+
+
+def is_folder(address: str) -> bool:
+    if not is_url(address):
+        return Path(address).is_dir()
+    system, path = locate(address)
+    return bool(system.get_file_info(path).type.name == "Directory")
+
+
+def folders_above(address: str) -> list[str]:
+    """From the nearest."""
+    if not (url := _URL.fullmatch(address)):
+        return list(map(str, Path(address).resolve().parents))
+    return [url["home"] + str(folder).rstrip("/") + url["settings"] for folder in PurePosixPath(url["path"]).parents]
+
+
+def below(folder: str, name: str) -> str:
+    url = _URL.fullmatch(folder)
+    return f"{url['home']}{url['path']}/{name}{url['settings']}" if url else str(Path(folder, name))
+
+
+def first_bytes(address: str, count: int) -> bytes:
+    with open_bytes(address) as file:
+        return file.read(count)
 
 
 def size_of(address: str) -> int:

@@ -22,7 +22,7 @@ from clickleaf.training import transforming
 from clickleaf.training.splitting import training_batches
 from clickleaf.training.train import fit, prepare
 
-_LABEL = "(label)"
+_LABEL, _WEIGHT = "(label)", "(weight)"
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -44,7 +44,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 
-    def _log(self, X: Any, y: Any, many_classes: bool, **settings: Any) -> Log:
+    def _log(self, X: Any, y: Any, sample_weight: Any, many_classes: bool, **settings: Any) -> Log:
         columns = self._columns(X, reset=True)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
@@ -62,6 +62,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             name for name, values in columns.items() if isinstance(values, np.ndarray) and values.dtype.kind == "f"
         ]
         defaults = {"label": _LABEL, "allow": list(columns), "numeric": floats}
+        if sample_weight is not None:
+            check_consistent_length(y, weights := column_or_1d(sample_weight, dtype=np.float64))
+            if not weights.any():
+                raise ValueError("Every sample weight is zero, so there is nothing to learn.")
+            columns[_WEIGHT], defaults["weight"] = weights, _WEIGHT
         return Log(columns | {_LABEL: labels}, configure(**defaults | settings | (self.options or {})))
 
 
@@ -86,9 +91,9 @@ class ClickClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         tags.classifier_tags.multi_class = str(self.learner).endswith("softmax")
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         settings = {name: value for name, value in self.get_params().items() if name != "options"}
-        log = self._log(X, y, str(self.learner).endswith("softmax"), **settings)
+        log = self._log(X, y, sample_weight, str(self.learner).endswith("softmax"), **settings)
         self.model_ = fit(log, prepare(log))
         return self
 
@@ -107,19 +112,19 @@ class _Transformer(TransformerMixin, _Estimator):  # type: ignore[misc]
 
     model_: ClickModel
 
-    def _fit(self, X: Any, y: Any) -> Log:
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Log:
         raise NotImplementedError
 
     def _encode(self, model: ClickModel, batches: list[Batch], folds: Folds | None) -> Any:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(X, y)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self._fit(X, y, sample_weight)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Unlike `fit` then `transform`, this codes each row from other folds, so the next step learns no leak."""
-        log = self._fit(X, y)
+        log = self._fit(X, y, sample_weight)
         model, folds = transforming.with_folds(self.model_, log)
         return self._encode(model, list(training_batches(model.schema, log)), folds)
 
@@ -144,8 +149,10 @@ class LeafEncoder(_Transformer):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _fit(self, X: Any, y: Any) -> Log:
-        log = self._log(X, y, False, recipe="trees", trees=self.trees, leaves=self.leaves, seed=self.seed)
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Log:
+        log = self._log(
+            X, y, sample_weight, False, recipe="trees", trees=self.trees, leaves=self.leaves, seed=self.seed
+        )
         model = fit(log, prepare(log))
         assert isinstance(model, ClickModel) and model.steady.forest is not None
         self.model_, self.leaf_counts_ = model, model.steady.forest.trees.split_counts + 1
@@ -179,8 +186,8 @@ class Treatment(_Transformer):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _fit(self, X: Any, y: Any) -> Log:
-        log = self._log(X, y, False, seed=self.seed)
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Log:
+        log = self._log(X, y, sample_weight, False, seed=self.seed)
         self.model_ = transforming.treatments_only(prepare(log), log)
         assert self.model_.design
         names = transforming.variable_names(self.model_, prune=False)

@@ -99,8 +99,8 @@ def _recast(batch: Batch, old: Schema, new: Schema) -> Batch:
     """Rows under another model's columns. If it needs one that was not kept, they are joined but not learned."""
 
     def places(was: list[Column], now: list[Column]) -> list[int]:
-        known = {(column.name, column.any_case): place for place, column in enumerate(was)}
-        return [known.get((column.name, column.any_case), -1) for column in now]
+        known = {(column.name, column.seed): place for place, column in enumerate(was)}
+        return [known.get((column.name, column.seed), -1) for column in now]
 
     numbers, keys = places(old.number_columns, new.number_columns), places(old.key_columns, new.key_columns)
     same_bags = old.bag_columns == new.bag_columns

@@ -85,7 +85,9 @@ class DatasetBuilder:
     def dataset(self, batch: Batch, out_of_fold: bool = True) -> Dataset:
         """The steady head learns with each period's level given. The fresh head has history to tell it."""
         treatments, batch = self.treatments, with_position_bias(batch, self.position_bias)
-        matrix = treatments.matrix(batch, self.folds.of(batch) if out_of_fold else None) if treatments else None
+        matrix = (
+            treatments.matrix(batch, self.folds.of(batch) if out_of_fold else None, pooled=True) if treatments else None
+        )
         if self.fresh:
             return Dataset(batch, None if matrix is None else with_readings(matrix, batch))
         return Dataset(self.in_period(batch), matrix)

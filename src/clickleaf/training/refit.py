@@ -55,8 +55,7 @@ def refit(plan: Plan, features: Features, checkpoints: Checkpoints) -> tuple[Cli
             for rows in learn_over(data.partitions, *work):
                 done.rows_learned[index] = rows
                 checkpoints.keep("heads", done)
-    matrix = dataset().matrix
-    design = None if matrix is None else Design.fit(data.schema, data.sample, matrix)
+    design = builder.treatments and Design.fit(data.schema, data.sample, builder.treatments, data.folds)
     return replace(features.model, steady=done.steady, fresh=done.fresh, design=design), dataset()
 
 

@@ -78,7 +78,7 @@ def treatments_only(schema: Schema, log: Log) -> ClickModel:
     rate = float(batch.clicks.sum() / batch.trials.sum())
     treatments = start_treatments(schema, batch, folds, float(batch.trials.sum()))
     count(treatments, [batch], folds)
-    design = Design.fit(schema, batch, treatments.matrix(batch, folds.of(batch)))
+    design = Design.fit(schema, batch, treatments, folds)
     treatments.rates = treatments.rates.frozen()
     head = Head(float(logit(rate)))
     return ClickModel(

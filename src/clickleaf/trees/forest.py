@@ -10,6 +10,7 @@ from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F64, I32, Array
 from clickleaf.runtime.errors import InputError
 from clickleaf.trees import importers
+from clickleaf.trees.feature_arrays import by_feature
 from clickleaf.trees.kernels import predict_one, route
 from clickleaf.trees.layout import Layout, for_float32, lay_out
 from clickleaf.trees.tree import Trees
@@ -27,7 +28,7 @@ class Forest(msgspec.Struct, dict=True):
 
     @classmethod
     def from_xgboost(cls, source: Any) -> "Forest":
-        """From a Booster, a scikit-learn wrapper, or the path of a model saved as `.json`."""
+        """From a Booster, a scikit-learn wrapper, or the path of a saved model."""
         return cls(importers.import_xgboost(source))
 
     def __len__(self) -> int:
@@ -45,17 +46,17 @@ class Forest(msgspec.Struct, dict=True):
         return for_float32(self._layout)
 
     def predict(self, X: Any, raw_score: bool = False, threads: int = 1) -> F64:
-        """As LightGBM's `predict`, for an array of shape (rows, features)."""
+        """As LightGBM's `predict`, for an array of shape (rows, features) or a frame."""
         trees = self.trees
         steepness = 0.0 if raw_score else trees.sigmoid or 0.0
         if type(X) is np.ndarray and X.shape == (1, trees.features) and X.dtype.char in "fd":
             return predict_one(X, trees.bias, steepness, *self._layout)
-        scores, _ = self.route(self._by_feature(X), 0, threads)
+        scores, _ = self.route(by_feature(self.trees, X), 0, threads)
         return np.asarray(1 / (1 + np.exp(np.minimum(-steepness * scores, 700)))) if steepness else scores
 
     def leaves(self, X: Any, threads: int = 1) -> I32:
         """As `pred_leaf`: the trainer's number for the leaf of each row in each tree, shape (rows, trees)."""
-        return self.route(self._by_feature(X), len(self), threads)[1].T
+        return self.route(by_feature(self.trees, X), len(self), threads)[1].T
 
     def route(self, x: Array, leaf_trees: int, threads: int = 1) -> tuple[F64, I32]:
         """Raw scores, and the leaves of the first trees as (trees, rows), for `x` of shape (features, rows)."""
@@ -71,15 +72,3 @@ class Forest(msgspec.Struct, dict=True):
             tasks = parallel.spans(rows, _ROWS_PER_TASK)
             list(parallel.in_order(lambda s: route(x, s.start, s.stop, layout, scores, leaves), tasks, threads))
         return scores, leaves
-
-    def _by_feature(self, X: Any) -> Array:
-        if self.trees.recodes_categories and hasattr(X, "columns"):
-            raise InputError("This forest was trained on a frame's categories. Pass an array of their codes.")
-        try:
-            x = np.asarray(X)
-            x = x if x.dtype.char in "fd" else x.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"A forest takes numbers only: {error}") from None
-        if x.ndim != 2:
-            raise InputError(f"A forest takes an array of shape (rows, features), not {x.shape}.")
-        return x.T

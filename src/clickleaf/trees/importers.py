@@ -1,4 +1,4 @@
-"""LightGBM's text and XGBoost's JSON as `Trees`, without importing either library."""
+"""LightGBM's text and XGBoost's JSON as `Trees`."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from clickleaf.metrics import logit
+from clickleaf.runtime import stores
 from clickleaf.runtime.arrays import F64, Array
 from clickleaf.runtime.errors import InputError
 from clickleaf.trees.tree import CATEGORICAL, MEMBERS_GO_RIGHT, MISSING_GOES_RIGHT, ZERO_IS_MISSING, Tree, Trees
@@ -23,29 +24,28 @@ _XGBOOST_UNLINKED = ("binary:logitraw", "reg:squarederror", "reg:absoluteerror",
 def import_lightgbm(source: Any) -> Trees:
     """From a Booster, a scikit-learn wrapper or a saved text file."""
     if isinstance(source, str | os.PathLike):
-        return _from_file(Path(source), _parse_lightgbm, "LightGBM's text format")
+        return _from_file(Path(source), lambda data: _parse_lightgbm(data.decode()), "LightGBM's text format")
     return _parse_lightgbm(getattr(source, "booster_", source).model_to_string())
 
 
 def import_xgboost(source: Any) -> Trees:
-    """From a Booster, a scikit-learn wrapper or a file saved as `.json`."""
+    """From a Booster, a scikit-learn wrapper or a saved file."""
     if isinstance(source, str | os.PathLike):
-        return _from_file(Path(source), _parse_xgboost, "XGBoost's JSON format")
+        return _from_file(Path(source), _parse_saved_xgboost, "XGBoost's JSON or UBJSON format")
     booster = source.get_booster() if hasattr(source, "get_booster") else source
-    if booster is not source and hasattr(source, "best_iteration"):  # the wrapper predicts with these alone
-        booster = booster[: source.best_iteration + 1]
     if not np.isnan(getattr(source, "missing", np.nan)):
         raise InputError("Only XGBoost models whose missing value is NaN can be imported.")
-    return _parse_xgboost(booster.save_raw("json").decode())
+    return _parse_xgboost(json.loads(booster.save_raw("json"))["learner"], wrapped=booster is not source)
 
 
 def import_file(path: str) -> Trees:
-    return import_xgboost(path) if path.lower().endswith((".json", ".ubj")) else import_lightgbm(path)
+    is_xgboost = Path(path).is_file() and stores.first_bytes(path, 1) == b"{"
+    return import_xgboost(path) if is_xgboost else import_lightgbm(path)
 
 
-def _from_file(path: Path, parse: Callable[[str], Trees], expected: str) -> Trees:
+def _from_file(path: Path, parse: Callable[[bytes], Trees], expected: str) -> Trees:
     try:
-        return parse(path.read_text(encoding="utf-8"))
+        return parse(path.read_bytes())
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -53,6 +53,7 @@ def _from_file(path: Path, parse: Callable[[str], Trees], expected: str) -> Tree
 
 
 def _parse_lightgbm(text: str) -> Trees:
+    text = text.replace("\r\n", "\n")
     head, *sections = text[: text.index("end of trees")].split("\nTree=")
     header = dict(re.findall(r"^(\w+)=?(.*)$", head, re.MULTILINE))
     objective, *settings = header.get("objective", "custom").split()
@@ -68,7 +69,11 @@ def _parse_lightgbm(text: str) -> Trees:
     forest.sigmoid = float(dict(s.split(":") for s in settings if ":" in s).get("sigmoid", 1))
     if objective in _LIGHTGBM_UNLINKED:
         forest.sigmoid = None
-    forest.recodes_categories = bool(re.search(r"^pandas_categorical:\[\[", text, re.MULTILINE))
+    if found := re.search(r"^pandas_categorical:(\[\[.*)", text, re.MULTILINE):
+        forest.recodes_categories, forest.categories = True, json.loads(found[1])
+        stated = re.search(r"^\[categorical_feature: ([\d,]+)\]", text, re.MULTILINE)
+        features = sorted(map(int, stated[1].split(","))) if stated else []
+        forest.category_features = features if len(features) == len(forest.categories) else []
     return forest
 
 
@@ -93,8 +98,19 @@ def _lightgbm_tree(fields: dict[str, str], sets: list[Array]) -> Tree:
     return Tree(array("split_feature"), threshold, flags, left, right, gain, value, np.arange(len(value)))
 
 
-def _parse_xgboost(text: str) -> Trees:
-    learner = json.loads(text)["learner"]
+def _parse_saved_xgboost(data: bytes) -> Trees:
+    if data[1:2] == b"L":  # the binary form, which is XGBoost's default
+        try:
+            import xgboost
+        except ImportError:
+            raise InputError("Reading a .ubj model needs XGBoost. Install it, or save the model as .json.") from None
+        data = bytes(xgboost.Booster(model_file=bytearray(data)).save_raw("json"))
+    learner = json.loads(data)["learner"]
+    return _parse_xgboost(learner, wrapped="scikit_learn" in learner.get("attributes", {}))
+
+
+def _parse_xgboost(learner: dict[str, Any], wrapped: bool) -> Trees:
+    """A scikit-learn wrapper predicts up to its best iteration, and a Booster with every tree."""
     booster, parameters = learner["gradient_booster"], learner["learner_model_param"]
     objective = learner["objective"]["name"]
     logistic = objective in ("binary:logistic", "reg:logistic")
@@ -102,15 +118,29 @@ def _parse_xgboost(text: str) -> Trees:
     if booster["name"] == "gblinear" or not single_output or not (logistic or objective in _XGBOOST_UNLINKED):
         raise InputError(f"XGBoost's {booster['name']} with the {objective} objective cannot be imported.")
     model = booster.get("gbtree", booster)["model"]
-    weights = booster.get("weight_drop") or [1.0] * len(model["trees"])
+    weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * len(model["trees"])
     sets: list[Array] = []
     trees = [_xgboost_tree(tree, weight, sets) for tree, weight in zip(model["trees"], weights, strict=True)]
+    if wrapped and (best := learner.get("attributes", {}).get("best_iteration")) is not None:
+        trees = trees[: (int(best) + 1) * int(model["gbtree_model_param"].get("num_parallel_tree", 1))]
     forest = Trees.of(trees, sets, int(parameters["num_feature"]))
     base = float(parameters["base_score"].strip("[]"))
     forest.names, forest.float32_categories = learner.get("feature_names", []), True
     forest.bias, forest.sigmoid = (float(logit(base)), 1.0) if logistic else (base, None)
-    forest.recodes_categories = bool(model.get("cats", {}).get("enc"))
+    kept = {feature: coded for feature, coded in enumerate(model.get("cats", {}).get("enc", [])) if coded["values"]}
+    forest.recodes_categories, forest.category_features = bool(kept), list(kept)
+    forest.categories = list(map(_xgboost_categories, kept.values()))
     return forest
+
+
+def _xgboost_categories(coded: dict[str, Any]) -> list[Any]:
+    if not coded.get("offsets"):
+        return list(coded["values"])
+    data = np.array(coded["values"]).astype(np.uint8).tobytes()
+    try:
+        return [data[start:stop].decode() for start, stop in pairwise(coded["offsets"])]
+    except UnicodeDecodeError:
+        raise InputError("This XGBoost cut its categories beyond ASCII short. Train with 3.4 or later.") from None
 
 
 def _xgboost_tree(tree: dict[str, Any], weight: float, sets: list[Array]) -> Tree:

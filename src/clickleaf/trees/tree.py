@@ -1,7 +1,7 @@
 """A forest in plain arrays, whichever library grew it. This is the form that model files hold."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -51,6 +51,10 @@ class Trees(msgspec.Struct):
     """XGBoost rounds a value to float32 before it reads it as a category. LightGBM truncates it toward 0."""
     recodes_categories: bool = False
     """The trainer numbered a frame's categories itself, so the trees take its codes and not the values."""
+    categories: list[list[Any]] = []
+    """Those that it kept, in the order of their codes, for each such column in turn."""
+    category_features: list[int] = []
+    """The features that those belong to, if the trainer says."""
 
     def __post_init__(self) -> None:
         per_split = (self.feature, self.threshold, self.flags, self.left, self.right, self.gain)
@@ -62,6 +66,8 @@ class Trees(msgspec.Struct):
         require(within(self.threshold[self.flags & CATEGORICAL > 0], len(self.set_offsets) - 1), "sets")
         require(within(self.set_offsets, len(self.set_members) + 1), "sets")
         require(within(self.set_members, MAX_CATEGORY), "sets")
+        require(within(np.array(self.category_features), self.features), "categories")
+        require(len(self.category_features) in (0, len(self.categories)), "categories")
         # Each node but the root must be the child of exactly one earlier split.
         count = np.repeat(self.split_counts, self.split_counts)
         first = np.repeat(offsets_of(self.split_counts)[:-1], self.split_counts)

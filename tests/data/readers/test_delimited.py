@@ -66,7 +66,7 @@ FAULTS = {
     "": "is empty",
     "click,ad\n": "has no rows",
     "click;price\n1;1,234\n0;2,500\n": "--decimal",
-    CLEAN.encode("utf-16"): "not UTF-8",
+    CLEAN.encode("utf-16-le"): "not UTF-8",
     (CLEAN + "1,café,1,1\n").encode("latin-1"): "line 8: this is not UTF-8",
 }
 

@@ -18,8 +18,8 @@ def test_vowpal_wabbit_text(tmp_path):
     assert batch.bags.offsets.tolist() == [0, 3, 4, 5]
     np.testing.assert_allclose(batch.bags.values, [0.5, 2, 1, -0.1, 1])
     assert batch.bags.columns.tolist() == [0, 0, 1, 1, 2]
-    with pytest.raises(InputError, match=r"line 5: cannot read 'y:oops'"):
-        read(written(tmp_path, text + "1 |a y:oops\n", "a.vw"))
+    with pytest.raises(InputError, match=r"line 5: cannot read 'y:1x'"):
+        read(written(tmp_path, text + "1 |a y:1x\n", "a.vw"))
 
 
 @pytest.mark.parametrize("form", ["vw", "libsvm"])
@@ -58,3 +58,11 @@ def test_a_token_ends_alike_wherever_it_stands(text, lead):
     word = token.split(b" ")[0].split(b"|")[0]
     colons = [at for at, byte in enumerate(word) if byte == ord(":")] or [len(word)]
     assert sparse_text._token(inside, 0) == sparse_text._token(near_the_end, 0) == (len(word), colons[0], colons[-1])
+
+
+def test_vowpal_wabbits_base_unnamed_features_and_namespaces_of_any_name(tmp_path):
+    text = "1 2 0.5 t|weight :3 :4 |request_id city:paris\n-1 1 0 |weight 0:3 1:4 |request_id city:rome\n"
+    schema, batch = read(written(tmp_path, text, "a.vw"))
+    assert [column.name for column in schema.columns] == ["weight", "request_id", "(other)"]
+    assert (batch.offset.tolist(), batch.bags.values.tolist()) == ([0.5, 0], [3, 4, 1] * 2)
+    assert (batch.bags.keys[:3] == batch.bags.keys[3:]).tolist() == [True, True, False]

@@ -7,12 +7,15 @@ import pyarrow as pa
 
 from clickleaf.data.batch import offsets_of
 from clickleaf.runtime.arrays import I32, U8, Array, Bools, Spans, signed
+from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.intrinsics import copy_16_bytes
 from clickleaf.runtime.jit import kernel
 
+MAX_MAP_KEYS = 1000
+
 
 def plain_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str, pa.Array]:
-    """Contiguous arrays, with each field of a struct as a column `struct.field`."""
+    """Contiguous arrays, with each field of a struct as a column `struct.field`, and so each key of a map."""
     plain: dict[str, pa.Array] = {}
     for name, column in columns.items():
         if isinstance(column, pa.ChunkedArray):
@@ -22,9 +25,48 @@ def plain_columns(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str
         if pa.types.is_struct(column.type):
             children = zip(column.type, column.flatten(), strict=True)
             plain |= plain_columns({f"{name}.{child.name}": values for child, values in children})
+        elif is_map(column.type) and (by_key := _by_key(column)):
+            plain |= plain_columns({f"{name}.{key}": values for key, values in by_key.items()})
+        elif is_map(column.type):
+            plain[name.strip()] = pa.nulls(len(column))
         else:
             plain[name.strip()] = column
     return plain
+
+
+def is_map(kind: pa.DataType) -> bool:
+    """Polars has it as a list of keys with values."""
+    listed = pa.types.is_large_list(kind) and pa.types.is_struct(kind.value_type)
+    return bool(pa.types.is_map(kind) or (listed and [field.name for field in kind.value_type] == ["key", "value"]))
+
+
+def _by_key(maps: pa.Array) -> dict[str, pa.Array]:
+    offsets = fixed_width(maps.offsets, np.int64)
+    keys, values = maps.values[offsets[0] : offsets[-1]].flatten()
+    keys, owners = as_text(keys).dictionary_encode(), np.repeat(np.arange(len(maps)), np.diff(offsets))
+    if len(keys.dictionary) > MAX_MAP_KEYS:
+        raise InputError(f"A map has over {MAX_MAP_KEYS:,} keys, which is the limit. Make it a list of its keys.")
+    places = np.full((len(keys.dictionary), len(maps)), -1, np.int32)
+    places[fixed_width(keys.indices, np.int32), owners] = np.arange(len(owners))
+    found = zip(keys.dictionary.to_pylist(), places, strict=True)
+    return {key: values.take(from_numpy(own, (own < 0) | nulls(maps))) for key, own in found}
+
+
+def as_spelled(array: pa.Array) -> pa.Array:
+    """Decimals and UUIDs as the text that they have in CSV or a request. Other types are read as they are."""
+    if pa.types.is_decimal(array.type):
+        distinct = array.cast(pa.decimal256(array.type.precision, array.type.scale)).dictionary_encode()
+        texts = (f"{value:f}" for value in distinct.dictionary.to_pylist())
+        return text_array([t.rstrip("0").rstrip(".") if "." in t else t for t in texts]).take(distinct.indices)
+    if array.type == pa.uuid() or (is_binary(array) and not pa.types.is_dictionary(array.type)):
+        offsets, data = text_buffers(getattr(array, "storage", array).cast(pa.large_binary()))
+        lengths, data = np.diff(offsets), data[offsets[0] : offsets[-1]]
+        # Frames keep no more of a UUID's type than its 16 bytes. Some writers store text as bytes too.
+        if np.isin(lengths, (0, 16)).all() and (array.type == pa.uuid() or not data.tobytes().isascii()):
+            digits = np.frombuffer(data.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+            dashed, offsets = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1), offsets_of(36 * (lengths > 0))
+            return from_spans((offsets[:-1], offsets[1:], dashed.ravel()))
+    return array
 
 
 def is_text(array: pa.Array) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.data.batch import Bags, offsets_of
-from clickleaf.data.hashing import hash_integers, hash_text, key_of
+from clickleaf.data.hashing import folds_every_letter, hash_integers, hash_text, key_of
 from clickleaf.data.parsing.arrow import (
     as_text,
     fixed_width,
@@ -40,27 +40,29 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
             out[~whole] = hash_array(as_text(array.filter(from_numpy(~whole))), seed)
     else:
         texts = as_text(array)
-        if not hash_text(seed, spans_of(texts), out) and not _is_settled(texts):
-            hash_text(seed, spans_of(_composed(texts)), out)
+        if not hash_text(seed, spans_of(texts), out) and not is_binary(texts):
+            (offsets, data), any_case = text_buffers(texts), folds_every_letter(seed)
+            if not is_normal(data[offsets[0] : offsets[-1]].tobytes(), any_case):
+                distinct = texts.dictionary_encode(null_encoding="encode")
+                hash_text(seed, spans_of(_normalized(distinct.dictionary, any_case).take(distinct.indices)), out)
         return out
     if array.null_count:
         out[nulls(array)] = key_of(seed, "")
     return out
 
 
-def _is_settled(texts: pa.Array) -> bool:
-    offsets, data = text_buffers(texts)
-    return is_binary(texts) or is_composed(data[offsets[0] : offsets[-1]].tobytes())
-
-
-def _composed(texts: pa.Array) -> pa.Array:
+def _normalized(texts: pa.Array, any_case: bool) -> pa.Array:
     """Text in which an accented letter has one spelling, whichever system wrote it."""
-    values = (text or b"" for text in texts.cast(pa.large_binary()).to_pylist())
-    return text_array([unicodedata.normalize("NFC", value.decode(errors="replace")) for value in values])
+    values = ((text or b"").decode(errors="replace") for text in texts.cast(pa.large_binary()).to_pylist())
+    return text_array([unicodedata.normalize("NFC", value.casefold() if any_case else value) for value in values])
 
 
-def is_composed(text: bytes) -> bool:
-    return unicodedata.is_normalized("NFC", text.decode(errors="ignore"))
+def is_normal(data: bytes, any_case: bool) -> bool:
+    """Whether kernels can hash this text as it stands."""
+    text = data.decode(errors="ignore")
+    return unicodedata.is_normalized("NFC", text) and (
+        not any_case or text.casefold().encode() == text.encode().lower()
+    )
 
 
 def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
@@ -70,12 +72,13 @@ def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
     return hash_array(cells.array, seed, out)
 
 
-def require_exact_ids(cells: Cells) -> None:
-    """pandas makes floats of whole numbers beside a blank, and a long id is then another id."""
+def require_exact_ids(cells: Cells, single: bool) -> None:
+    """pandas makes floats of whole numbers beside a blank, and a long id is then another id. `single` minds float32."""
     if pa.types.is_floating(cells.array.type):
         sizes = np.abs(fixed_width(cells.array, np.float64))
         cells.require(
-            nulls(cells.array) | ~(np.isfinite(sizes) & (sizes > 2.0**53)),
+            nulls(cells.array)
+            | ~(np.isfinite(sizes) & (sizes > 2.0 ** (24 if single and cells.array.type == pa.float32() else 53))),
             "is too long an id for a float, so it has lost digits. Load the column as text or as integers; or, if "
             "it is an amount, train with it under --numeric.",
         )

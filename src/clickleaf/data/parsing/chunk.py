@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from clickleaf.data.batch import Bags
-from clickleaf.data.parsing.arrow import as_text, nulls
+from clickleaf.data.parsing.arrow import as_spelled, as_text, nulls
 from clickleaf.runtime.arrays import Array
 from clickleaf.runtime.errors import InputError, shown, suggest
 
@@ -47,6 +47,10 @@ class Chunk:
     sparse: Bags | None = None
     """Sparse text's features; `Bags.columns` counts into `namespaces`."""
     namespaces: list[str] = field(default_factory=list)
+    base: Array | None = None
+    """A logit that sparse text gives its rows to start from."""
+    capped: int = 0
+    """The rows whose clicks were found to exceed their impressions."""
     may_lack_columns: bool = False
     """An absent column is missing values, as in JSON Lines or Parquet files from before it was added."""
     skipped_empty_rows: bool = False
@@ -70,9 +74,12 @@ class Chunk:
                 return name
         return None
 
-    def find(self, spellings: Iterable[str]) -> Cells | None:
-        name = self.name_among(spellings)
-        return None if name is None else Cells(name, self.columns[name], self.locate, self.decimal)
+    def find(self, spellings: Iterable[str], as_stored: bool = False) -> Cells | None:
+        if (name := self.name_among(spellings)) is None:
+            return None
+        return Cells(
+            name, self.columns[name] if as_stored else as_spelled(self.columns[name]), self.locate, self.decimal
+        )
 
 
 FEW_COLUMNS = 3  # with more, a real row is never wholly empty, nor the same as the header

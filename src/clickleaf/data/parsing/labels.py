@@ -22,17 +22,17 @@ def texts_at(cells: Cells, rows: Array) -> list[str]:
     return list(as_text(cells.array.take(rows)).cast(pa.large_string()).to_pylist())
 
 
-def frequent_labels(cells: Cells, share: float) -> tuple[tuple[str, ...], float]:
+def frequent_labels(cells: Cells, share: float, seed: np.uint64 = _SEED) -> tuple[tuple[str, ...], float]:
     """The values that have at least this share of the rows, the most frequent first, and their share together."""
-    keys, first, counts = np.unique(read_keys(cells, _SEED), return_index=True, return_counts=True)
+    keys, first, counts = np.unique(read_keys(cells, seed), return_index=True, return_counts=True)
     frequent = np.flatnonzero(counts >= max(share * len(cells), 2))
     frequent = frequent[np.argsort(-counts[frequent], kind="stable")]
     covered = float(counts[frequent].sum() / max(len(cells), 1))
-    return tuple(_spelled(keys[frequent], texts_at(cells, first[frequent]))), covered
+    return tuple(_spelled(keys[frequent], texts_at(cells, first[frequent]), seed)), covered
 
 
-def _spelled(keys: Array, texts: list[str]) -> list[str]:
-    missing = key_of(_SEED, "")
+def _spelled(keys: Array, texts: list[str], seed: np.uint64 = _SEED) -> list[str]:
+    missing = key_of(seed, "")
     return ["" if key == missing else text.strip() for key, text in zip(keys, texts, strict=True)]
 
 
@@ -70,13 +70,21 @@ def read_outcomes(cells: Cells, positive: str | None, negative: str | None) -> F
     return outcomes
 
 
-def read_amounts(cells: Cells, what: str) -> F64:
-    amounts = read_numbers(cells)
+def read_amounts(cells: Cells, what: str, blank: float = np.nan) -> F64:
+    amounts = np.nan_to_num(read_numbers(cells), nan=blank)
     cells.require((amounts >= 0) & (amounts < 1e15), f"is not {what}, which is a number from 0 to 1e15.")
     return amounts
 
 
-def read_counts(clicks: Cells, out_of: Cells) -> tuple[F64, F64]:
-    counts, trials = read_amounts(clicks, "a count of clicks"), read_amounts(out_of, "a count of impressions")
-    clicks.require(counts <= trials, f"is more than the row's {out_of.name!r}. Correct or remove the row.")
-    return counts, trials
+def read_counts(clicks: Cells, out_of: Cells) -> tuple[F64, F64, int]:
+    """Clicks, impressions, and how many rows' clicks were capped: platforms count two clicks on one impression.
+
+    A blank count is 0, as Meta writes it.
+    """
+    counts, trials = read_amounts(clicks, "a count of clicks", 0), read_amounts(out_of, "a count of impressions", 0)
+    over = int(np.count_nonzero(counts > trials))
+    if over > min(2 + len(counts) / 10, len(counts) / 2):
+        clicks.require(
+            counts <= trials, f"is more than the row's {out_of.name!r}, as in many rows. Check both columns."
+        )
+    return np.minimum(counts, trials), trials, over

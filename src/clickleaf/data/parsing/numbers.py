@@ -16,6 +16,7 @@ _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _ZERO, _DOT, _MINUS, _PLUS, _E = b"0.-+e"
 
 _CURRENCY = r"[$€£¥]"
+_DASHES = re.compile("[-\u2013\u2014]{1,3}")
 _SPACE = "[ '\u00a0\u202f\u2019]"
 _GROUPED = {
     ".": re.compile(rf"[-+]?[1-9]\d{{0,2}}((,|{_SPACE})\d{{2,3}})*(,|{_SPACE})\d{{3}}(\.\d*)?"),
@@ -109,10 +110,15 @@ def scan_numbers(texts: Spans, mark: int, out: F64) -> int:
 def read_spelled(text: str, decimal: str) -> float | None:
     """A number with thousands separators, a currency, a percent sign or a decimal comma.
 
+    Reports write dashes for none, which is NaN, and `< 10%` for a small share, which counts as its bound.
+
     >>> read_spelled("$1,234.50", "."), read_spelled("1.234,5 €", ","), read_spelled("1,5", ".")
     (1234.5, 1234.5, None)
     """
     text = re.sub(_CURRENCY, "", text.replace("\u2212", "-")).strip()
+    if _DASHES.fullmatch(text):
+        return np.nan
+    text = text[1:].lstrip() if text.startswith(("<", ">")) and text.endswith("%") else text
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     percent = text.endswith("%")

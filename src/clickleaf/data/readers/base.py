@@ -4,6 +4,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from clickleaf.config.training import Format
+from clickleaf.runtime.errors import InputError
+
+RULES = 2
+"""The format version whose reading rules a new model gets."""
+
+
+class EmptyFileError(InputError):
+    pass
 
 
 class Span(NamedTuple):
@@ -25,3 +33,4 @@ class Reading(NamedTuple):
     """Otherwise it may leave out the other columns."""
     decimal: str | None = None
     span: Span | None = None
+    rules: int = RULES

@@ -21,6 +21,7 @@ from clickleaf.runtime.errors import InputError
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
 PIECE_BYTES = 64 << 20
+_UTF_16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _COMPRESSED_PIECES = 8  # times as large: each is reached only by unpacking all that comes before it
 
 
@@ -54,6 +55,13 @@ def read_blocks(path: str, quoted: bool = False, span: Span | None = None) -> It
     return (block for block, _ in _blocks(path, quoted, span or Span(0, sys.maxsize, 1)))
 
 
+def extent(path: str) -> Span | None:
+    """What a file holds now, if it is of a kind that may grow."""
+    if stores.is_url(path) or compression_of(path) or stores.first_bytes(path, 2) in _UTF_16:
+        return None
+    return Span(0, stores.size_of(path), 1)
+
+
 def cut(path: str, form: Format) -> list[Span | None]:
     """Runs of whole blocks."""
     if stores.size_of(path) <= PIECE_BYTES:
@@ -73,23 +81,30 @@ def _blocks(path: str, quoted: bool, span: Span) -> Iterator[tuple[Block, int]]:
     try:
         with _open(path) as stream:
             _skip(stream, at)
-            while at < stop and (data := stream.read(BLOCK_BYTES)):
-                data += _rest_of_row(stream, source, quoted and b'"' in data and data.count(b'"') % 2 == 1, quoted)
+            while at < stop and (data := stream.read(min(BLOCK_BYTES, stop - at))):
+                if at + len(data) < stop or not data.endswith(b"\n"):
+                    data += _rest_of_row(stream, source, quoted and b'"' in data and data.count(b'"') % 2 == 1, quoted)
                 data = data if b"\n" in data else data.replace(b"\r", b"\n")  # Excel's "CSV (Macintosh)"
                 block = Block(source, line, data.removeprefix(codecs.BOM_UTF8) if line == 1 else data)
                 line, at = line + block.lines, at + len(data)
                 yield block, at
+    except UnicodeError as error:
+        raise InputError(f"Cannot read {source} from line {line} on as UTF-16: {error}.") from None
     except OSError as error:
         advice = "" if error.errno else " If it is an archive, it is damaged or cut off: copy it again."
         raise InputError(f"Cannot read {source} from line {line} on: {error}.{advice}") from None
 
 
 def _open(path: str) -> IO[bytes]:
-    if path == STDIN:
-        return open(sys.stdin.fileno(), "rb", closefd=False)
     codec = compression_of(path)
-    stream = stores.open_bytes(path)
-    return io.BufferedReader(pa.CompressedInputStream(stream, codec)) if codec else stream
+    stream = open(sys.stdin.fileno(), "rb", closefd=False) if path == STDIN else stores.open_bytes(path)  # noqa: SIM115
+    stream = io.BufferedReader(pa.CompressedInputStream(stream, codec)) if codec else stream
+    utf_16 = stream.peek(2)[:2] in _UTF_16  # type: ignore[attr-defined]
+    return (
+        io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), "utf-16", "utf-8"))
+        if utf_16
+        else stream
+    )
 
 
 def _skip(stream: IO[bytes], count: int) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -11,11 +12,12 @@ import pyarrow.csv
 
 from clickleaf.data.parsing.arrow import equal_to, from_numpy, plain_columns, spans_of, text_buffers
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
-from clickleaf.data.readers.base import Reading
+from clickleaf.data.readers.base import RULES, EmptyFileError, Reading
 from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.blocks import cut as cut
 from clickleaf.data.readers.dialect import Dialect, find_dialect, records
 from clickleaf.data.readers.plain_cells import PlainCells
+from clickleaf.data.readers.report_totals import without_footer, without_leading_total
 from clickleaf.runtime.arrays import U8, Array, Bools
 from clickleaf.runtime.errors import InputError, shown
 
@@ -28,13 +30,14 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
     blocks = read_blocks(path, not criteo, None if later else span)
     first = next(blocks, None)
     if first is None or not first.data.strip():
-        raise InputError(f"{first.source if first else path} is empty.")
+        raise EmptyFileError(f"{first.source if first else path} is empty.")
     dialect, body = find_dialect(first, reading.names, criteo, reading.decimal)
+    body = body if criteo else without_leading_total(body, dialect)
     for block in read_blocks(path, not criteo, span) if later else chain([body], blocks):
-        yield partial(parse_block, block, dialect)
+        yield partial(parse_block, block if criteo else without_footer(block, dialect), dialect, reading.rules)
 
 
-def parse_block(block: Block, dialect: Dialect) -> Chunk:
+def parse_block(block: Block, dialect: Dialect, rules: int = RULES) -> Chunk:
     block.check_encoding()
 
     def locate(row: int) -> str:
@@ -43,6 +46,7 @@ def parse_block(block: Block, dialect: Dialect) -> Chunk:
     plain = PlainCells.split(block.data, block.lines, dialect.names, dialect.separator, dialect.quoted)
     if plain is not None and not plain.may_repeat_header():
         return Chunk(block.source, block.lines, plain, locate, dialect.decimal)
+    block = _with_doubled_quotes(block, dialect) if dialect.quoted and rules > 1 else block
     columns = split_with_arrow(block, dialect)
     blank = _blank_rows(columns)
     if (skipped := blank | _header_rows(columns, dialect)).any():
@@ -51,6 +55,25 @@ def parse_block(block: Block, dialect: Dialect) -> Chunk:
         _refuse_swallowed_rows(columns, dialect.separator, locate)
     named = {name: column for name, column in zip(dialect.names, columns, strict=True) if name}
     return Chunk(block.source, len(columns[0]), named, locate, dialect.decimal, skipped_empty_rows=bool(blank.any()))
+
+
+def _with_doubled_quotes(block: Block, dialect: Dialect) -> Block:
+    """Spark writes `\\"` for `""`. That is taken to be meant where only it makes the block well formed."""
+    if b'\\"' not in block.data:
+        return block
+    ends = re.escape(dialect.separator.encode()) + rb"\r\n"
+    doubled, escaped = rb'"(?:[^"]++|"")*+"', rb'"(?:[^"\\]++|\\.)*+"'
+    standard, sparks = (
+        re.fullmatch(rb'(?s)(?:(?:%s|[^"%s]*+)(?:[%s]|\Z))*+' % (quoted, ends, ends), block.data)
+        for quoted in (doubled, escaped)
+    )
+    if standard or not sparks:
+        return block
+
+    def rewritten(value: re.Match[bytes]) -> bytes:
+        return re.sub(rb'\\(["\\])', lambda escape: escape[1].replace(b'"', b'""'), value[0])
+
+    return replace(block, data=re.sub(b"(?s)" + escaped, rewritten, block.data))
 
 
 def split_with_arrow(block: Block, dialect: Dialect) -> list[pa.Array]:

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol, cast
 from clickleaf.config.training import Format
 from clickleaf.data.parsing.chunk import PendingChunk
 from clickleaf.data.readers.base import Reading, Span
-from clickleaf.data.readers.paths import extension_of
+from clickleaf.data.readers.paths import extension_of, is_replayable
+from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError
 
 
@@ -46,12 +47,18 @@ FORMATS: dict[Format, FileFormat] = {
 }
 
 
-def format_of(path: str, stated: Format | None) -> Format:
-    """The extension decides where it can."""
+def format_named(path: str) -> Format | None:
     extension = extension_of(path)
-    if extension in ("xlsx", "xls", "ods", "zip"):
+    if extension in ("xlsx", "xls", "ods", "zip", "orc", "avro"):
         raise InputError(f"Cannot read {path}. Save it as CSV or Parquet, or compress it with gzip or zstd.")
-    named = next((name for name, form in FORMATS.items() if extension in form.extensions), None)
+    return next((name for name, form in FORMATS.items() if extension in form.extensions), None)
+
+
+def format_of(path: str, stated: Format | None) -> Format:
+    """The extension decides where it can. Athena gives its Parquet files none."""
+    named = format_named(path)
+    if not named and not stated and is_replayable(path) and stores.first_bytes(path, 4) == b"PAR1":
+        return "parquet"
     return stated if named == "csv" and stated and FORMATS[stated].plain_text else named or stated or "csv"
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from clickleaf.cluster.executor import Executor, Handle
 from clickleaf.data.batch import PARTITION_ROWS
-from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.parsing.arrow import is_map, plain_columns
 from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, rows_per_chunk
 from clickleaf.runtime.errors import InputError, shown
 from clickleaf.runtime.parallel import spans
@@ -43,7 +43,9 @@ def read_frame(frame: Any, wanted: Collection[str] | None, first_row: int | None
 def _chunk(columns: dict[str, Any], start: int, rows: int, first_row: int | None) -> Chunk:
     sliced = plain_columns({name: column.slice(start, rows) for name, column in columns.items()})
     first, within = start + (first_row or 0), " of a partition" if first_row is None else ""
-    return Chunk("The data", rows, sliced, lambda row: f"Row {first + row}{within} (counting from 0)")
+    chunk = Chunk("The data", rows, sliced, lambda row: f"Row {first + row}{within} (counting from 0)")
+    chunk.may_lack_columns = any(is_map(column.type) for column in columns.values())
+    return chunk
 
 
 def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:
@@ -113,7 +115,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _text(value: object) -> bytes:
-    return str(value).encode(errors="replace")
+    return b"" if value is None else str(value).encode(errors="replace")
 
 
 def _is_list(value: object) -> bool:

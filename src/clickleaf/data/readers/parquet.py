@@ -50,7 +50,12 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
     folders = (part.partition("=") for part in named_folders(path))
     partitions = {name: unquote(value) for name, _, value in folders if name}
     with _opened(path) as file:
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        names = [
+            name for name in file.schema_arrow.names if not name.startswith(("__index_level_", "__null_dask_index"))
+        ]
+        # Spark, Hive and Impala store instants so. Only Arrow, which leaves its own schema, stores local times so too.
+        instants = {column.path for column in file.schema if column.physical_type == "INT96" and reading.rules > 1}
+        instants = set() if b"ARROW:schema" in (file.metadata.metadata or {}) else instants
         if not reading.everything:
             wanted = reading.names
             stems = {fold(name) for name in wanted} | {fold(name).partition(".")[0] for name in wanted}
@@ -59,14 +64,16 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
         # One row group at a time, since Arrow holds on to all that one call has read.
         groups = (file.iter_batches(rows_per_chunk(len(names)), [group], names) for group in range(start, stop))
         for batch in chain.from_iterable(groups):
-            yield partial(_chunk, path, batch, partitions, first_row)
+            yield partial(_chunk, path, batch, partitions, instants, first_row)
             first_row += batch.num_rows
 
 
-def _chunk(path: str, batch: pa.RecordBatch, partitions: dict[str, str], first_row: int) -> Chunk:
+def _chunk(path: str, batch: pa.RecordBatch, partitions: dict[str, str], instants: set[str], first_row: int) -> Chunk:
     constants = {
         name: pa.repeat("" if value == "__HIVE_DEFAULT_PARTITION__" else value, batch.num_rows)
         for name, value in partitions.items()
     }
     columns = plain_columns(constants | dict(zip(batch.schema.names, batch.columns, strict=True)))
+    for name in instants & columns.keys():
+        columns[name] = columns[name].view(pa.timestamp(columns[name].type.unit, "UTC"))
     return Chunk(path, batch.num_rows, columns, lambda row: f"{path}, row {first_row + row}", may_lack_columns=True)

@@ -4,15 +4,21 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import xxhash
 
+from clickleaf.data.readers.lake_tables import live_files
 from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError, without_secrets
 from clickleaf.runtime.files import PathLike
 
 STDIN = "-"
+_MARKER = re.compile(
+    r"_(SUCCESS|temporary|(common_|spark_)?metadata|delta_log|(started|committed)_.*)"
+    r"|.*(\.crc|\.metadata|-manifest\.csv|_\$folder\$)"
+)
 _PROBES, _PROBE_BYTES = 128, 1 << 16
 
 
@@ -36,19 +42,45 @@ def extension_of(path: str) -> str:
 
 def expand(patterns: Iterable[PathLike]) -> list[str]:
     """Files in the order given. Within a folder or glob, `day_2` comes before `day_10`."""
+    given = list(map(os.path.expanduser, patterns))
     found: dict[str, str] = {}
-    for given in patterns:
-        pattern = os.path.expanduser(given)  # noqa: PTH111
+    for pattern in given:
+        if len(given) > 1 and _MARKER.fullmatch(name_of(pattern)):  # a shell's `out/*` brings them along
+            continue
         files = _stored_files(pattern) if stores.is_url(pattern) else _local_files(pattern)
         if not files:
             raise InputError(f"{pattern}: no such file, or no data files in it.")
         for file in sorted(files, key=_natural_order):
             found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
+    files = list(found.values())
+    if files != given[:1] and not (files := live_files(_committed(files))):
+        raise InputError(f"{given[0]} has no live data files.")
+    return files
+
+
+def _committed(files: list[str]) -> list[str]:
+    """Databricks writes a job's files in place, and marks its start and its end beside them."""
+
+    @cache
+    def is_unfinished(folder: str, job: str) -> bool:
+        started, committed = (
+            stores.is_file(stores.below(folder, f"_{mark}_{job}")) for mark in ("started", "committed")
+        )
+        return started and not committed
+
+    jobs = (re.search(r"-tid-(\d+)-", name_of(file)) for file in files)
+    pairs = zip(files, jobs, strict=True)
+    return [file for file, job in pairs if not job or not is_unfinished(stores.folders_above(file)[0], job[1])]
 
 
 def _local_files(pattern: str) -> list[str]:
-    matches = [pattern] if pattern == STDIN or Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    matches = [pattern]
+    if pattern != STDIN and not Path(pattern).exists():
+        parts = Path(pattern).parts
+        fixed = next((n for n, part in enumerate(parts) if glob.escape(part) != part), 0)
+        matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
+        if not any(part[0] in "._" for part in parts[fixed:]):
+            matches = [match for match in matches if _is_log(Path(*Path(match).parts[fixed:]))]
     return [file for match in matches for file in (_logs_in(Path(match)) if Path(match).is_dir() else [match])]
 
 
@@ -63,9 +95,13 @@ def _stored_files(address: str) -> list[str]:
 
 
 def _is_log(path: Path) -> bool:
-    """Spark's `_SUCCESS`, hidden files and a README beside the logs are no logs."""
-    hidden = any(part[0] in "._" for part in path.parts)
-    return not hidden and not re.match(r"readme|licen[sc]e|.*\.md$", path.name.lower())
+    """A job's markers, hidden files and a README beside the logs are no logs. A partition's name may start with `_`."""
+    hidden = any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in path.parts)
+    return (
+        not hidden
+        and not _MARKER.fullmatch(path.name)
+        and not re.match(r"readme|licen[sc]e|.*\.md$", path.name.lower())
+    )
 
 
 def _natural_order(path: str) -> list[str]:

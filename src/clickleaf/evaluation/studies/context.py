@@ -91,8 +91,10 @@ class StudyContext:
         data, model = self.features.data, self.features.model
         assert model.treatments
         batches = (*split(data.sample, data.folds), model.read_and_count(self.test))
-        matrices = [model.treatments.matrix(b, data.folds.of(b) if b is batches[0] else None) for b in batches]
-        model.design = Design.fit(self.schema, batches[0], matrices[0])
+        matrices = [
+            model.treatments.matrix(b, data.folds.of(b) if b is batches[0] else None, pooled=True) for b in batches
+        ]
+        model.design = Design.fit(self.schema, batches[0], model.treatments, data.folds)
         indicators = slice(len(matrices[0]) + len(model.design.sometimes_missing), None)
         train, validation, test = (
             Dataset(batch, np.concatenate([matrix, model.design(batch, matrix)[indicators], batch.history[1:]]))

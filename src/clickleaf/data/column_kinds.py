@@ -1,0 +1,114 @@
+"""Telling how one column's values are to be read, from a sample of them."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from clickleaf.data.hashing import key_of, seed_of, with_rules
+from clickleaf.data.parsing import labels
+from clickleaf.data.parsing.arrow import as_text, is_list, is_text, text_buffers
+from clickleaf.data.parsing.categories import read_keys
+from clickleaf.data.parsing.chunk import Cells
+from clickleaf.data.parsing.numbers import is_duration, try_numbers
+from clickleaf.data.schema import Column, Kind
+from clickleaf.runtime.arrays import F64
+
+_FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
+_GLANCE, _LOOK = 200, 5000  # rows
+_MOST_CODES = 200
+_SEED = seed_of("")
+_ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
+_VERSION_NAME = re.compile(r"(.*[_. -])?(?i:version|ver|osv)|.*[a-z]Version")
+# 007 and 12e45678 parse as numbers, but no program writes a number that way.
+_ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
+_ROUNDED_ID = re.compile(rb"\n(\d[.,]\d{1,14}[eE]\+[12]\d)\n")
+_CODE = re.compile(rb"\n[A-Z]{2,5}(?=\n)")
+_DOTTED_OR_LISTED = re.compile(r"v?\d+([.,;|]\d+)+")
+
+
+def kind_of(name: str, sample: list[Cells]) -> Kind:
+    if any(is_list(cells.array) for cells in sample):
+        return "set"
+    if any(is_duration(cells.array) for cells in sample):
+        return "number"
+    named = _ID_NAME.fullmatch(name) or _VERSION_NAME.fullmatch(name)
+    if named or any(pa.types.is_dictionary(cells.array.type) for cells in sample):
+        return "category"
+    parts = [np.empty(len(cells)) for cells in sample]
+    numbers, words = 0, []
+    for cells, values in zip(sample, parts, strict=True):
+        if len(try_numbers(_first(cells, _GLANCE), values[:_GLANCE])) > _GLANCE / 2:
+            return "category"
+        words += [(cells, row) for row in try_numbers(cells, values)]
+        numbers += int(np.isfinite(values).sum())
+    values = np.concatenate(parts)
+    values = values[~np.isnan(values)]
+    if not numbers or any(b"." not in lines and _ID_TEXT.search(lines) for lines in map(_lines, sample)):
+        return "category"
+    if words:
+        texts = [labels.texts_at(cells, np.array([row]))[0].strip() for cells, row in words[:_GLANCE]]
+        # A slip is rare and happens once. A word that comes again and again is a value, and so is 17.4.1.
+        meant = max(map(texts.count, texts)) >= 5 and len(np.unique(values)) <= _MOST_CODES
+        if meant or len(words) > max(1, numbers // 50) or numbers < 5 or all(text.count(".") > 1 for text in texts):
+            return "category"
+        raise words[0][0].error(
+            words[0][1],
+            f"is not a number, as nearly all the column's values are. Correct it, or pass --categorical {name}",
+        )
+    if (values != np.floor(values)).any():
+        return "category" if any(map(_spells_one_number_twice, sample, parts)) else "number"
+    return "category" if np.abs(values).max() >= 1e15 else "integer"
+
+
+def column_of(name: str, kind: Kind, sample: list[Cells]) -> Column:
+    if kind not in ("category", "integer"):
+        return Column(name, kind)
+    cells = _first(max(sample, key=len), _LOOK)
+    if _ID_NAME.fullmatch(name) and (rounded := _ROUNDED_ID.search(lines := _lines(cells))):
+        raise cells.error(
+            lines.count(b"\n", 0, rounded.start()),
+            "is an id that has lost digits, as a spreadsheet saves a long one. Export the column as text.",
+        )
+    na_is_value = kind == "category" and _na_is_value(cells)
+    levels, share = labels.frequent_labels(cells, _FREQUENT_SHARE, with_rules(_SEED, False, na_is_value))
+    caseless = kind == "category" and _distinct(cells, _SEED) == _distinct(cells, with_rules(_SEED, True, False))
+    return Column(name, kind, None, levels, share > _NEARLY_ALL, "any" if caseless else "exact", na_is_value)
+
+
+def _first(cells: Cells, rows: int) -> Cells:
+    return Cells(cells.name, cells.array[:rows], cells.locate, cells.decimal)
+
+
+def _distinct(cells: Cells, seed: np.uint64) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(read_keys(cells, seed)))))
+
+
+def _lines(cells: Cells) -> bytes:
+    """The first values of a text column, each between line ends."""
+    array = cells.array[:_LOOK]
+    array = as_text(array) if pa.types.is_dictionary(array.type) else array
+    if not is_text(array):
+        return b""
+    offsets, data = text_buffers(array)
+    return np.insert(data[offsets[0] : offsets[-1]], offsets - offsets[0], ord("\n")).tobytes()
+
+
+def _spells_one_number_twice(cells: Cells, values: F64) -> bool:
+    """As the versions 17.1 and 17.10 do. One program writes an amount in one way."""
+    if not is_text(cells.array) or len(np.unique(values[:_LOOK])) > _MOST_CODES:
+        return False
+    texts = zip(_lines(cells).decode(errors="replace").split("\n")[1:], values[:_LOOK].tolist(), strict=False)
+    spelled = {text: value for text, value in texts if _DOTTED_OR_LISTED.fullmatch(text) and value % 1}
+    return len(set(spelled.values())) < len(spelled)
+
+
+def _na_is_value(cells: Cells) -> bool:
+    """It is among other words where the column also has blanks, or among codes such as EU and APAC."""
+    lines, seed = _lines(cells), with_rules(_SEED, False, True)
+    if b"\nNA\n" not in lines and b"\nNone\n" not in lines:
+        return False
+    blanks = int(np.count_nonzero(read_keys(cells, seed) == key_of(seed, "")))
+    codes = _CODE.findall(lines)
+    among_codes = b"\nNA" in codes and len(set(codes)) > 1 and len(codes) > _NEARLY_ALL * (len(cells) - blanks)
+    return among_codes or (b"\n\n" in lines and bool(try_numbers(cells, np.empty(len(cells)))))
