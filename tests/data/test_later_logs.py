@@ -25,6 +25,8 @@ def hourly(log):
         "2026-06-06T14:44:17+02:00[Europe/Paris]",
         "2026-06-06 05:44:17 PDT",
         "6 Jun 2026 14:44:17 CEST",
+        "Sat Jun 06 05:44:17 PDT 2026",
+        "Sat Jun 06 2026 14:44:17 GMT+0200 (Central European Summer Time)",
     ],
 )
 def test_compact_times_and_named_zones(spelled, hourly, later):

@@ -50,7 +50,7 @@ def test_a_typed_table_predicts_alike_in_every_form(seed, tmp_path):
     frames = [pd.read_parquet(tmp_path / "a.parquet"), polars.read_parquet(tmp_path / "a.parquet")]
     forms = [*(tmp_path / f"a.{kind}" for kind in ("parquet", "csv", "jsonl")), *frames, records]
     model = clickleaf.train(forms[seed], "click", recipe=("auto", "online")[seed % 2])
-    for form in forms:
+    for form in (*forms, table.to_pylist()):
         np.testing.assert_allclose(model.predict(form), model.predict(table), atol=1e-6)
     shouted = [record | {"city": record["city"] and record["city"].upper()} for record in records]
     np.testing.assert_allclose(model.predict(shouted), model.predict(table), atol=1e-6)
@@ -63,7 +63,13 @@ def test_a_maps_keys_are_columns(tmp_path):
     rows = [{"on": {"a": "x", "b": "y"}, "click": 1}, {"on": {"b": "z"}, "click": 0}, {"on": None, "click": 0}]
     table = pa.Table.from_pylist(rows, pa.schema({"on": pa.map_(pa.string(), pa.string()), "click": pa.int8()}))
     pq.write_table(table, tmp_path / "a.parquet")
-    for form in (tmp_path / "a.parquet", table, polars.read_parquet(tmp_path / "a.parquet")):
+    for form in (
+        tmp_path / "a.parquet",
+        table,
+        table.to_pandas(),
+        table.to_pylist(),
+        polars.read_parquet(tmp_path / "a.parquet"),
+    ):
         assert np.array_equal(read(form)[1].keys, read(rows)[1].keys)
 
 
@@ -81,3 +87,20 @@ def test_na_among_other_words_is_missing_where_nothing_else_is():
 def test_ids_that_have_lost_digits(ids):
     with pytest.raises(InputError, match="lost digits"):
         read({"ad_id": ids, "click": [1, 0]})
+
+
+@pytest.mark.parametrize("kind", [pa.decimal128(9, 2), pa.float32()])
+def test_a_category_of_fractions(kind, tmp_path):
+    texts = ["1.10", "2.50", "17.30"] * 50
+    table = pa.table({"x": pa.array(texts).cast(kind), "click": [1, 0, 0] * 49 + [0, 1, 1]})
+    model = clickleaf.train(table, "click", recipe="online", categorical="x", allow="x")
+    for form in ({"x": texts}, table.to_pylist(), {"x": list(map(float, texts))}):
+        assert np.array_equal(model.predict(form), model.predict(table))
+
+
+@pytest.mark.parametrize("lists", [[["a b", "c"], []], [[1, 20], [3]]])
+def test_lists_as_pandas_writes_them(lists, tmp_path):
+    table = pa.table({"x": lists * 50, "click": [1, 0] * 49 + [0, 1]})
+    table.to_pandas().to_csv(tmp_path / "a.csv", index=False)
+    model = clickleaf.train(table, "click", recipe="online")
+    assert np.array_equal(model.predict(tmp_path / "a.csv"), model.predict(table))

@@ -1,16 +1,18 @@
 """Telling how one column's values are to be read, from a sample of them."""
 
 import re
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.data.hashing import key_of, seed_of, with_rules
+from clickleaf.data.hashing import seed_of, with_rules
 from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.arrow import as_text, is_list, is_text, text_buffers
 from clickleaf.data.parsing.categories import read_keys
 from clickleaf.data.parsing.chunk import Cells
-from clickleaf.data.parsing.numbers import is_duration, try_numbers
+from clickleaf.data.parsing.numbers import is_duration, read_numbers, try_numbers
 from clickleaf.data.schema import Column, Kind
 from clickleaf.runtime.arrays import F64
 
@@ -23,7 +25,8 @@ _VERSION_NAME = re.compile(r"(.*[_. -])?(?i:version|ver|osv)|.*[a-z]Version")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
 _ROUNDED_ID = re.compile(rb"\n(\d[.,]\d{1,14}[eE]\+[12]\d)\n")
-_CODE = re.compile(rb"\n[A-Z]{2,5}(?=\n)")
+_CODE = re.compile(rb"[A-Z]{2,5}")
+_DATE = re.compile(rb"(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?)?")
 _DOTTED_OR_LISTED = re.compile(r"v?\d+([.,;|]\d+)+")
 
 
@@ -70,14 +73,16 @@ def column_of(name: str, kind: Kind, sample: list[Cells]) -> Column:
             lines.count(b"\n", 0, rounded.start()),
             "is an id that has lost digits, as a spreadsheet saves a long one. Export the column as text.",
         )
-    na_is_value = kind == "category" and _na_is_value(cells)
+    na_is_value = kind == "category" and _na_is_value(sample)
     levels, share = labels.frequent_labels(cells, _FREQUENT_SHARE, with_rules(_SEED, False, na_is_value))
     caseless = kind == "category" and _distinct(cells, _SEED) == _distinct(cells, with_rules(_SEED, True, False))
-    return Column(name, kind, None, levels, share > _NEARLY_ALL, "any" if caseless else "exact", na_is_value)
+    case: Literal["any", "exact"] = "any" if caseless else "exact"
+    by_number = kind == "category" and cells.of_numbers and bool(np.nansum(read_numbers(cells) % 1))
+    return Column(name, kind, None, levels, share > _NEARLY_ALL, case, na_is_value, by_number)
 
 
 def _first(cells: Cells, rows: int) -> Cells:
-    return Cells(cells.name, cells.array[:rows], cells.locate, cells.decimal)
+    return replace(cells, array=cells.array[:rows])
 
 
 def _distinct(cells: Cells, seed: np.uint64) -> int:
@@ -103,12 +108,17 @@ def _spells_one_number_twice(cells: Cells, values: F64) -> bool:
     return len(set(spelled.values())) < len(spelled)
 
 
-def _na_is_value(cells: Cells) -> bool:
+def _na_is_value(sample: list[Cells]) -> bool:
     """It is among other words where the column also has blanks, or among codes such as EU and APAC."""
-    lines, seed = _lines(cells), with_rules(_SEED, False, True)
-    if b"\nNA\n" not in lines and b"\nNone\n" not in lines:
+    parts = list(map(_lines, sample))
+    if not any(b"\nNA\n" in lines or b"\nNone\n" in lines for lines in parts):
         return False
-    blanks = int(np.count_nonzero(read_keys(cells, seed) == key_of(seed, "")))
-    codes = _CODE.findall(lines)
-    among_codes = b"\nNA" in codes and len(set(codes)) > 1 and len(codes) > _NEARLY_ALL * (len(cells) - blanks)
-    return among_codes or (b"\n\n" in lines and bool(try_numbers(cells, np.empty(len(cells)))))
+    values = [value for lines in parts for value in lines.split(b"\n")[1:-1]]
+    codes, blanks = list(filter(_CODE.fullmatch, values)), values.count(b"")
+    among_codes = b"NA" in codes and len(set(codes)) > 1 and len(codes) > _NEARLY_ALL * (len(values) - blanks)
+    return among_codes or (blanks > 0 and any(try_numbers(cells, np.empty(len(cells))) for cells in sample))
+
+
+def is_time(cells: Cells) -> bool:
+    kind, texts = cells.array.type, _lines(_first(cells, _GLANCE)).split(b"\n")
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or (any(texts) and all(map(_DATE.fullmatch, texts)))

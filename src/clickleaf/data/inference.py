@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from clickleaf.config.training import Config
-from clickleaf.data.column_kinds import column_of, kind_of
+from clickleaf.data.column_kinds import column_of, is_time, kind_of
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
 from clickleaf.data.parsing import labels
@@ -170,8 +170,9 @@ def _where_values_begin(log: Log, bare: Schema, empty: list[str]) -> dict[str, l
 
 
 def _why_unusable(sample: list[Cells]) -> str | None:
-    for kind in (cells.array.type for cells in sample):
-        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+    for cells in sample:
+        kind = cells.array.type
+        if is_time(cells):
             return "a time: name it with --time to use it"
         if "list" in str(kind) and not pa.types.is_dictionary(kind) and pa.types.is_floating(kind.value_type):
             return "a list of fractions: give each its own column to use it"

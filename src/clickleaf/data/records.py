@@ -30,7 +30,7 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
     Other rows go through Arrow, which also words the errors. Values in `shared` are converted once.
     """
     config, rows, shared = schema.config, len(records), shared or {}
-    if schema.bag_columns or not rows:
+    if schema.bag_columns or schema.any_by_number or not rows:
         return None
     try:
         own = set().union(*records) if shared or config.position else schema.record_places.keys() | {config.time}

@@ -14,7 +14,7 @@ from clickleaf.config.training import Config
 from clickleaf.data.batch import Bags, Batch
 from clickleaf.data.hashing import ascii_case, hash_integers, seed_of, with_rules
 from clickleaf.data.parsing import labels
-from clickleaf.data.parsing.categories import read_bag, read_keys, require_exact_ids
+from clickleaf.data.parsing.categories import key_fractions, read_bag, read_keys, require_exact_ids
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.parsing.times import numbers_format, read_times, to_local
@@ -44,6 +44,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """`any` if letter case tells none of its values apart, so that `Phone` is `phone`. Format 1 folded A to Z alone."""
     na_is_value: bool = False
     """`NA` and `None` are values here, such as North America."""
+    by_number: bool = False
+    """A category of decimals or floats, in which 1.10 is 1.1."""
     idle: bool = False
     """A clock that did not go round in training. It is read, but not learned from."""
 
@@ -90,6 +92,10 @@ class Schema(msgspec.Struct, dict=True):
     @cached_property
     def bag_columns(self) -> list[Column]:
         return [column for column in self.columns if column.kind in ("set", "text", "sparse")]
+
+    @cached_property
+    def any_by_number(self) -> bool:
+        return any(column.by_number for column in self.columns)
 
     @cached_property
     def seeds(self) -> dict[str, np.uint64]:
@@ -228,6 +234,9 @@ class Schema(msgspec.Struct, dict=True):
                 require_exact_ids(cells, single=self.rules > 1)
             if key >= 0:
                 read_keys(cells, self.seeds[name], batch.keys[key])
+        for column, keys in zip(self.key_columns, batch.keys, strict=True) if self.any_by_number else ():
+            if column.by_number:
+                key_fractions(self.cells(chunk, column.name), column.seed, keys)
         if self.bag_columns:
             batch.bags = self._bags(chunk)
         if chunk.base is not None:

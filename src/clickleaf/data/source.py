@@ -3,11 +3,15 @@
 import copy
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Self
+
+import pyarrow as pa
 
 from clickleaf.cluster.connecting import connect
 from clickleaf.cluster.executor import Cluster, Executor, Handle
@@ -15,8 +19,9 @@ from clickleaf.config.training import Config, Format
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
 from clickleaf.data.readers import blocks, paths
 from clickleaf.data.readers.base import RULES, EmptyFileError, Reading, Span
-from clickleaf.data.readers.formats import FORMATS, format_of, reader_of
+from clickleaf.data.readers.formats import FORMATS, format_of, is_sparse, reader_of
 from clickleaf.data.readers.frames import cut_frame, is_dask_frame, read_frame
+from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.runtime import parallel
 from clickleaf.runtime.errors import InputError, without_secrets
 from clickleaf.runtime.files import absolute
@@ -42,6 +47,8 @@ class Source:
         self.is_piece = False
         self._span: Span | None = None
         self._extents: dict[str, Span | None] = {}
+        folders = {pair for file in self.files for pair in paths.folder_values(file).items()}
+        self._partitioned_by = {name for name, count in Counter(name for name, _ in folders).items() if count > 1}
         self._named_alone = len(self.files) == 1
         self._first_row: int | None = 0
 
@@ -109,10 +116,12 @@ class Source:
             yield from read_frame(self.frame, None if everything else names, self._first_row)
         else:
             form, span = format_of(file, self.config.format), self._span or self._extents.get(absolute(file))
+            constants = {} if is_sparse(form) else paths.folder_values(file)
+            if everything and not FORMATS[form].has_schema:
+                constants = {name: value for name, value in constants.items() if name in self._partitioned_by}
+            reading = Reading(form, names, everything, self.config.decimal, span, rules)
             try:
-                yield from reader_of(form).read(
-                    file, Reading(form, names, everything, self.config.decimal, span, rules)
-                )
+                yield from (partial(_with_constants, parse, constants) for parse in reader_of(form).read(file, reading))
             except EmptyFileError:  # a job leaves one for each task that had no rows
                 if self._named_alone:
                     raise
@@ -147,6 +156,17 @@ class Source:
 
 def _cut_file(file: str, form: Format) -> list[Span | None]:
     return reader_of(form).cut(file, form)
+
+
+def _with_constants(parse: PendingChunk, constants: dict[str, str]) -> Chunk:
+    """The `name=value` folders above a file are columns, unless it has its own."""
+    chunk = parse()
+    added = {name: pa.repeat(value, chunk.rows) for name, value in constants.items() if not chunk.name_among([name])}
+    if not added:
+        return chunk
+    if isinstance(chunk.columns, PlainCells):
+        return replace(chunk, columns=chunk.columns.beside(added))
+    return replace(chunk, columns=added | dict(chunk.columns))
 
 
 def _with_every_column(parse: PendingChunk) -> Chunk:

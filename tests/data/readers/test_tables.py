@@ -51,9 +51,9 @@ def test_json_lines_with_mixed_types_absent_keys_and_a_bad_line(tmp_path):
         {"click": 0, "item": 2**70, "day": None},
     ]
     text = "".join(json.dumps(row) + "\n" for row in rows)
-    keys = read(written(tmp_path, text, "a.jsonl"))[1].keys
+    keys = read(written(tmp_path, text, "a.jsonl"), categorical="day")[1].keys
     assert keys[0, 0] == keys[0, 1] != keys[0, 2]
     assert keys[1, 1] == keys[1, 2]
-    assert read(written(tmp_path, text.split("\n")[0], "a.jsonl"))[1].keys[1, 0] == keys[1, 0]
+    assert read(written(tmp_path, text.split("\n")[0], "a.jsonl"), categorical="day")[1].keys[1, 0] == keys[1, 0]
     with pytest.raises(InputError, match=r"a\.jsonl, line 4: '\{oops'"):
         read(written(tmp_path, text + "{oops\n", "a.jsonl"))

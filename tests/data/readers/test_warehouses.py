@@ -90,3 +90,15 @@ def test_a_model_of_format_1_keeps_its_reading_rules(tmp_path):
     assert np.ptp(model.predict(path)) > 0.5
     model.schema.rules = 1
     assert np.ptp(model.predict(path)) < 1e-6  # under which all unnamed features were one
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("part.csv", "day,click\n2026-01-05,1\n"), ("0f3a", '{"day":"2026-01-05","click":1}\n')]
+)
+def test_folders_that_divide_a_text_log_are_columns(name, text, tmp_path):
+    for region in ("EU", "NA"):
+        (tmp_path / f"run=1/region={region}").mkdir(parents=True)
+        written(tmp_path / f"run=1/region={region}", text, name)
+    schema, batch = read(tmp_path)
+    assert [(column.name, column.na_is_value) for column in schema.columns] == [("region", True)]
+    assert batch.keys[0, 0] != batch.keys[0, 1]

@@ -19,6 +19,7 @@ from clickleaf.data.parsing.arrow import (
     text_buffers,
 )
 from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Cells
+from clickleaf.data.parsing.numbers import try_numbers
 from clickleaf.runtime.arrays import U64
 
 
@@ -54,7 +55,9 @@ def hash_array(array: pa.Array, seed: np.uint64, out: U64 | None = None) -> U64:
 def _normalized(texts: pa.Array, any_case: bool) -> pa.Array:
     """Text in which an accented letter has one spelling, whichever system wrote it."""
     values = ((text or b"").decode(errors="replace") for text in texts.cast(pa.large_binary()).to_pylist())
-    return text_array([unicodedata.normalize("NFC", value.casefold() if any_case else value) for value in values])
+    return text_array(
+        [unicodedata.normalize("NFC", value.replace("İ", "i").casefold() if any_case else value) for value in values]
+    )
 
 
 def is_normal(data: bytes, any_case: bool) -> bool:
@@ -70,6 +73,13 @@ def read_keys(cells: Cells, seed: np.uint64, out: U64 | None = None) -> U64:
         cells.require(nulls(cells.array), "is a list, but the model takes one value a row here.")
         return hash_array(pa.nulls(len(cells)), seed, out)
     return hash_array(cells.array, seed, out)
+
+
+def key_fractions(cells: Cells, seed: np.uint64, keys: U64) -> None:
+    """Give a fraction one key, however it is spelled and in either precision."""
+    try_numbers(cells, values := np.full(len(cells), np.nan))
+    fractions = values % 1 > 0
+    keys[fractions] = hash_array(from_numpy(values[fractions].astype(np.float32)), seed)
 
 
 def require_exact_ids(cells: Cells, single: bool) -> None:
@@ -93,7 +103,10 @@ def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
         spaced = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")
         lists = pc.split_pattern(pc.utf8_lower(spaced), " ")
     elif not is_list(lists):
-        bare = pc.replace_substring_regex(as_text(lists).cast("large_string"), LIST_MARKS, "")
+        texts = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"""['"]\s+['"]""", ",")  # NumPy's
+        spaced = pc.match_substring_regex(texts, r"^\[[-\d\s]+\]$")
+        texts = pc.if_else(spaced, pc.replace_substring_regex(texts, r"\s+", ","), texts)
+        bare = pc.replace_substring_regex(texts, LIST_MARKS, "")
         lists = pc.split_pattern_regex(bare, LIST_SEPARATORS)
     items = lists.flatten()
     if pa.types.is_nested(items.type):

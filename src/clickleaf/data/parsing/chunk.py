@@ -20,6 +20,8 @@ class Cells:
     array: pa.Array
     locate: Callable[[int], str]
     decimal: str | None = None
+    of_numbers: bool = False
+    """They were stored as decimals or floats."""
 
     def __len__(self) -> int:
         return len(self.array)
@@ -77,9 +79,9 @@ class Chunk:
     def find(self, spellings: Iterable[str], as_stored: bool = False) -> Cells | None:
         if (name := self.name_among(spellings)) is None:
             return None
-        return Cells(
-            name, self.columns[name] if as_stored else as_spelled(self.columns[name]), self.locate, self.decimal
-        )
+        array = self.columns[name]
+        of_numbers = pa.types.is_decimal(array.type) or pa.types.is_floating(array.type)
+        return Cells(name, array if as_stored else as_spelled(array), self.locate, self.decimal, of_numbers)
 
 
 FEW_COLUMNS = 3  # with more, a real row is never wholly empty, nor the same as the header

@@ -30,9 +30,23 @@ _DIGITS_ONLY |= dict.fromkeys((17, 20), ("%Y%m%d%H%M%S%f",))
 _PLAUSIBLE = 6e8, 2.5e9  # 1989 to 2049
 _PLAIN_EPOCHS = 6e8, 1.98e9  # no number in this range spells a plausible date
 _ZONE_NAME = re.compile(r"(.*\d.*?)(?: ?\[([\w/+-]+)\]| ([A-Z]\w+/[\w/+-]+|(?![AP]M)[A-Z]{3,4}))")
+_UNIX_DATE = re.compile(r"\w{3} (?P<day>\w{3} \d+) (?P<clock>[\d:]{8}) (?P<zone>\S+) (?P<year>\d{4})")
+_JAVASCRIPT_DATE = re.compile(r"\w{3} (?P<day>\w{3} \d+) (?P<year>\d{4}) (?P<clock>[\d:]{8}) GMT(?P<zone>\S+).*")
 # CST, IST and BST each name several zones, so they are read only where --timezone has that name at the time.
 _ZONE_HOURS = {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4, "CET": 1, "CEST": 2}
-_ZONE_HOURS |= {"WET": 0, "WEST": 1, "EET": 2, "EEST": 3, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9}
+_ZONE_HOURS |= {
+    "UTC": 0,
+    "GMT": 0,
+    "WET": 0,
+    "WEST": 1,
+    "EET": 2,
+    "EEST": 3,
+    "MSK": 3,
+    "SGT": 8,
+    "HKT": 8,
+    "JST": 9,
+    "KST": 9,
+}
 _ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _SPREADSHEET_DAYS = (30_000, 60_000)
 
@@ -122,8 +136,13 @@ def _strptime(text: str, form: str) -> datetime | None:
 
 
 def _read_text(text: str, formats: tuple[str, ...], zone: str) -> float | None:
-    text, named = _without_zone(text)
-    moment = next(filter(None, (_strptime(text, form) for form in formats)), None)
+    whole, (text, named) = text, _without_zone(text)
+    moment = next(
+        filter(None, (_strptime(own, form) for form in formats for own in dict.fromkeys((text, whole)))), None
+    )
+    if not moment and (found := _UNIX_DATE.fullmatch(text) or _JAVASCRIPT_DATE.fullmatch(text)):
+        moment, named = _strptime("{day} {year} {clock}".format_map(found), "%b %d %Y %H:%M:%S"), found["zone"]
+        moment = _strptime(f"{moment} {named}", "%Y-%m-%d %H:%M:%S %z") or moment
     if moment and text.isdigit() and not 1989 <= moment.year <= 2049:  # an epoch time, read as digits of a date
         return None
     try:

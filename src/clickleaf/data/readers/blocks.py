@@ -4,6 +4,7 @@ import codecs
 import io
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import IO
@@ -53,6 +54,13 @@ class Block:
 def read_blocks(path: str, quoted: bool = False, span: Span | None = None) -> Iterator[Block]:
     """With `quoted`, a block does not end between quotation marks."""
     return (block for block, _ in _blocks(path, quoted, span or Span(0, sys.maxsize, 1)))
+
+
+def first_bytes(path: str, count: int) -> bytes:
+    """Once unpacked. None of a file that cannot be read, whose reader will say why."""
+    with suppress(OSError, UnicodeError), _open(path) as stream:
+        return stream.read(count)
+    return b""
 
 
 def extent(path: str) -> Span | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol, cast
 from clickleaf.config.training import Format
 from clickleaf.data.parsing.chunk import PendingChunk
 from clickleaf.data.readers.base import Reading, Span
+from clickleaf.data.readers.blocks import first_bytes
 from clickleaf.data.readers.paths import extension_of, is_replayable
-from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError
 
 
@@ -55,10 +55,11 @@ def format_named(path: str) -> Format | None:
 
 
 def format_of(path: str, stated: Format | None) -> Format:
-    """The extension decides where it can. Athena gives its Parquet files none."""
+    """The extension decides where it can. Athena gives its Parquet and JSON files none."""
     named = format_named(path)
-    if not named and not stated and is_replayable(path) and stores.first_bytes(path, 4) == b"PAR1":
-        return "parquet"
+    if not named and not stated and is_replayable(path):
+        start = first_bytes(path, 4)
+        return "parquet" if start == b"PAR1" else "jsonl" if start.startswith(b'{"') else "csv"
     return stated if named == "csv" and stated and FORMATS[stated].plain_text else named or stated or "csv"
 
 

@@ -80,7 +80,7 @@ def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
     names = dict.fromkeys(name for record in records for name in record)
     columns: dict[str, Any] = {}
     for name in names:
-        values = [record.get(name) for record in records]
+        values = _with_dicts([record.get(name) for record in records])
         if any(isinstance(value, Mapping) for value in values):
             if odd := [value for value in values if value is not None and not isinstance(value, Mapping)]:
                 raise InputError(
@@ -97,6 +97,8 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     """Values of mixed types become text, which reads as the same numbers and keys."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if getattr(values, "dtype", None) == np.dtype(object):
+        values = _with_dicts(values)
     try:
         array = pa.array(values, from_pandas=True)
         if not isinstance(
@@ -112,6 +114,13 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         )
         return pa.array([list(map(_text, items)) for items in lists], pa.large_list(pa.large_string()))
     return pa.array(list(map(_text, values)), pa.large_string())
+
+
+def _with_dicts(values: Any) -> Any:
+    """Arrow gives pandas and Python a map as a list of pairs."""
+    first = next((value for value in values if value is not None and not (isinstance(value, list) and not value)), None)
+    pairs = isinstance(first, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in first)
+    return [dict(value) if isinstance(value, list) else None for value in values] if pairs else values
 
 
 def _text(value: object) -> bytes:

@@ -1,10 +1,9 @@
-"""Parquet, with the `name=value` folders above a file as columns."""
+"""Parquet."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,7 +13,6 @@ from clickleaf.data.batch import PARTITION_ROWS
 from clickleaf.data.parsing.arrow import plain_columns
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk, fold, rows_per_chunk
 from clickleaf.data.readers.base import Reading, Span
-from clickleaf.data.readers.paths import named_folders
 from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError
 
@@ -47,8 +45,6 @@ def cut(path: str, form: Format) -> list[Span | None]:
 
 
 def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
-    folders = (part.partition("=") for part in named_folders(path))
-    partitions = {name: unquote(value) for name, _, value in folders if name}
     with _opened(path) as file:
         names = [
             name for name in file.schema_arrow.names if not name.startswith(("__index_level_", "__null_dask_index"))
@@ -64,16 +60,12 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
         # One row group at a time, since Arrow holds on to all that one call has read.
         groups = (file.iter_batches(rows_per_chunk(len(names)), [group], names) for group in range(start, stop))
         for batch in chain.from_iterable(groups):
-            yield partial(_chunk, path, batch, partitions, instants, first_row)
+            yield partial(_chunk, path, batch, instants, first_row)
             first_row += batch.num_rows
 
 
-def _chunk(path: str, batch: pa.RecordBatch, partitions: dict[str, str], instants: set[str], first_row: int) -> Chunk:
-    constants = {
-        name: pa.repeat("" if value == "__HIVE_DEFAULT_PARTITION__" else value, batch.num_rows)
-        for name, value in partitions.items()
-    }
-    columns = plain_columns(constants | dict(zip(batch.schema.names, batch.columns, strict=True)))
+def _chunk(path: str, batch: pa.RecordBatch, instants: set[str], first_row: int) -> Chunk:
+    columns = plain_columns(dict(zip(batch.schema.names, batch.columns, strict=True)))
     for name in instants & columns.keys():
         columns[name] = columns[name].view(pa.timestamp(columns[name].type.unit, "UTC"))
     return Chunk(path, batch.num_rows, columns, lambda row: f"{path}, row {first_row + row}", may_lack_columns=True)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 import xxhash
 
@@ -29,6 +30,11 @@ def name_of(path: str) -> str:
 def named_folders(path: str) -> list[str]:
     """The `name=value` folders above a file."""
     return [part for part in Path(without_secrets(path)).parent.parts if "=" in part]
+
+
+def folder_values(path: str) -> dict[str, str]:
+    folders = (part.partition("=") for part in named_folders(path))
+    return {name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, _, value in folders if name}
 
 
 def compression_of(path: str) -> str | None:

@@ -45,6 +45,12 @@ class PlainCells(Mapping[str, pa.Array]):
         regular = _find_ends(data, ord(separator), _QUOTE if quoted else 0, lines, len(names), ends)
         return cls(_Grid(data, ends, len(names)), lines, names) if regular else None
 
+    def beside(self, columns: dict[str, pa.Array]) -> "PlainCells":
+        """Adds columns that the block does not hold."""
+        self._places = dict.fromkeys(columns, -1) | self._places
+        self._copied |= columns
+        return self
+
     def __len__(self) -> int:
         return len(self._places)
 
