@@ -23,7 +23,7 @@ _ROWS_PER_CLASS = 1000
 _FEWEST_PER_CLASS = 15  # with fewer, an honest column could separate them by luck
 _MOST_ERRORS = 0.005
 _CHANCE_ROUGHNESS = 0.34  # the mean of z² / (1 + z²)
-_SUSPECT_AUC, _LEAKING_AUC = 0.9, 0.985
+_SUSPECT_AUC, _LEAKING_AUC = 0.95, 0.985
 _GROWN_ROWS, _PARAMETERS, _TREES = 40_000, TreeParameters(15, 0.2), 100
 
 
@@ -37,12 +37,13 @@ def refuse_leaks(schema: Schema, sample: Batch) -> None:
             raise _refusal([column.name], "it tells each row's clicks more exactly than chance would let any forecast")
 
 
-def refuse_joint_leak(schema: Schema, sample: Batch, grouping: Grouping, held_out: Scored) -> None:
+def refuse_joint_leak(schema: Schema, sample: Sequence[Batch], grouping: Grouping, held_out: Scored) -> None:
     """Those that nearly decide the label together. Only a model that scores very well is worth the search."""
     checked = {column.name for column in schema.columns if _is_checked(schema, column)}
     if not checked or not _auc(*held_out) > _SUSPECT_AUC:
         return
-    rows = sample.take(np.arange(0, len(sample), len(sample) // _GROWN_ROWS + 1))
+    step = sum(map(len, sample)) // _GROWN_ROWS + 1
+    rows = Batch.concatenate([part.take(np.arange(0, len(part), step)) for part in sample])
     folds = Folds(len(rows), False, schema.config.seed, grouping)
     treatments = start_treatments(schema, rows, folds, float(rows.trials.sum()))
     tested = folds.of(rows) < folds.count // 3

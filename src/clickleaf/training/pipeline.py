@@ -25,6 +25,6 @@ def fit_clicks(
     plan = checkpoints.cached("plan", Plan, lambda: search(features))
     if not live:
         held_out = Scored(plan.steady.validation_logits, split(data.sample, data.folds)[1])
-        refuse_joint_leak(data.schema, data.sample, data.folds.grouping, held_out)
+        refuse_joint_leak(data.schema, [data.sample], data.folds.grouping, held_out)
     model, dataset = refit(plan, features, checkpoints)
     return calibrate(model, plan, dataset, features.data)

@@ -86,6 +86,3 @@ class Reservoir:
         if sum(map(len, self.parts)) > self.most_rows:
             self.plan = replace(self.plan, rows=self.plan.rows / 2)
             self.parts = [replace(self.plan, negatives=1.0)(part) for part in self.parts]
-
-    def rows(self) -> Batch:
-        return Batch.concatenate(self.parts)

@@ -1,7 +1,8 @@
 """One pass of `--recipe online` over a long log, which is never stored."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,15 +11,14 @@ import numpy as np
 
 from clickleaf import metrics
 from clickleaf.config.training import Config
-from clickleaf.data.batch import Batch
+from clickleaf.data.batch import Bags, Batch
 from clickleaf.data.schema import Schema
-from clickleaf.data.storage.partitioned_log import BATCH_ROWS, PartitionedLog
+from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.features.folds import Folds
 from clickleaf.features.grouping import Grouping
 from clickleaf.model.click_model import ClickModel, HeadExamples
 from clickleaf.model.head import Head
 from clickleaf.runtime import parallel, progress
-from clickleaf.runtime.arrays import F64
 from clickleaf.training.calibration.curve import fit_curve
 from clickleaf.training.calibration.level import Scored
 from clickleaf.training.calibration.stage import completed
@@ -101,26 +101,27 @@ def fit_single_pass(
                 learned.rows += len(batch)
                 checkpoints.keep("learner", learned)
     model.background, model.grouping = float(totals[0] / totals[1]), grouping
-    _finish(model, waiting, reservoir.rows())
+    _finish(model, waiting, list(filter(len, reservoir.parts)))
     return model
 
 
-def _finish(model: ClickModel, waiting: deque[_Prepared], sample: Batch) -> None:
+def _finish(model: ClickModel, waiting: deque[_Prepared], sample: list[Batch]) -> None:
     """Score and learn the last rows, and calibrate."""
-    config, last = model.config, Batch.concatenate([batch for batch, _ in waiting])
+    config, last = model.config, [batch for batch, _ in waiting]
 
-    def logits_of(rows: Batch) -> F64:
-        pieces = (rows.take(span) for span in parallel.spans(len(rows), BATCH_ROWS))
-        return np.concatenate(list(parallel.in_order(model.score, pieces, config.threads)))
+    def scored(runs: list[Batch], prepare: Callable[[Batch], Batch] = lambda run: run) -> Scored:
+        """Without their features, which would be slow to copy."""
+        logits = parallel.in_order(lambda run: model.score(prepare(run)), runs, config.threads)
+        bare = [replace(run, numbers=run.numbers[:0], keys=run.keys[:0], bags=Bags.empty(len(run))) for run in runs]
+        return Scored(np.concatenate([*logits]), Batch.concatenate(bare))
 
-    held_out = Scored(logits_of(last), last)
+    held_out = scored(last)
     refuse_joint_leak(model.schema, sample, model.grouping, held_out)
-    record_held_out(model, last, held_out.logits, len(last))
+    record_held_out(model, held_out.rows, held_out.logits, len(held_out.rows))
     model.learn(examples for _, examples in waiting)
-    model.keep_probe(last)
-    learned = Scored(logits_of(model.grouping.as_new(sample)), sample)
-    folds = Folds(model.rows, False, config.seed, model.grouping)
-    model.steady.calibrator = completed(fit_curve(held_out, learned, timed=False), learned, folds, model.schema)
+    model.keep_probe(max(last, key=len))
+    learned, folds = scored(sample, model.grouping.as_new), Folds(model.rows, False, config.seed, model.grouping)
+    model.steady.calibrator = completed(fit_curve(held_out, learned, timed=False), learned, sample, folds, model.schema)
 
 
 def _start(schema: Schema, opening: deque[Batch]) -> ClickModel:

@@ -46,7 +46,8 @@ def parse_block(block: Block, form: int, rules: int = RULES) -> Chunk:
     offsets, marks = np.zeros(most_rows + 1, np.int64), np.zeros((most_rows, 5), np.int64)
     headers, spaces = np.tile([[1.0], [0.0]], most_rows), np.zeros((_SLOTS, 4), np.int64)
     entries: list[Array] = [np.empty(most_entries, dtype) for dtype in (np.uint16, np.uint64, np.float32)]
-    rows, fault = _scan(data, form, rules, offsets, marks, headers, spaces, *entries)
+    scratch = [*entries, np.zeros(32, np.uint8)]
+    rows, fault = _scan(data, form, rules, offsets, marks, headers, spaces, *scratch)
     if fault >= 0:
         token = block.data[fault : fault + 200].split()[0]
         line = block.data.count(b"\n", 0, fault)
@@ -120,7 +121,7 @@ def _is_word(data: U8, start: int, stop: int) -> bool:
     return bool(start < stop and data[start] > _COLON and not np.isnan(read_keyword(data, start, stop)))
 
 
-@kernel(allocates=True)
+@kernel()
 def _scan(
     data: U8,
     form: int,
@@ -132,10 +133,10 @@ def _scan(
     columns: U16,
     keys: U64,
     values: F32,
+    digits: U8,
 ) -> tuple[int, int]:
     """Fill the arrays. Returns the number of rows, and the position of the first bad token or -1."""
     at, row, line, entries, known = 0, 0, 0, 0, 0
-    digits = np.zeros(32, np.uint8)
     while at < len(data):
         tokens, in_features, scale, seed, column = 0, False, 1.0, np.uint64(0), 0
         line_start, unnamed = at, 0

@@ -1,8 +1,11 @@
 """The last stage: giving the steady head its calibrator, and recording how the model did."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
+from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
 from clickleaf.features.folds import Folds
 from clickleaf.features.offsets import volatility
@@ -28,7 +31,7 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
     curve = curve_of(plan.steady, logits, data)
     model = replace(
         model,
-        steady=replace(model.steady, calibrator=completed(curve, Scored(logits, sample), folds, data.schema)),
+        steady=replace(model.steady, calibrator=completed(curve, Scored(logits, sample), [sample], folds, data.schema)),
         treatments=treatments and replace(treatments, rates=treatments.rates.frozen()),
         volatility=volatility(sample, calibrated(curve, logits, sample.offset)) if data.config.time else 0.0,
         grouping=folds.grouping,
@@ -47,16 +50,19 @@ def curve_of(plan: HeadPlan, logits: F64, data: TrainingData) -> F64:
     return fit_curve(held_out, Scored(logits, data.sample), data.folds.timed)
 
 
-def completed(curve: F64, learned: Scored, folds: Folds, schema: Schema) -> Calibrator:
-    """The curve with the segments and the level.
+def completed(curve: F64, learned: Scored, runs: Sequence[Batch], folds: Folds, schema: Schema) -> Calibrator:
+    """The curve with the segments and the level. `runs` are the learned rows with their features.
 
     Each learner's last steps leave noise in both, which only the final head can show. They are sums over so many rows
     that having learned those hardly moves them.
     """
     config, sample = schema.config, learned.rows
     logits = calibrated(curve, learned.logits, sample.offset)
-    first_half = np.arange(len(sample)) < len(sample) / 2 if folds.timed else folds.of(sample) % 2 == 0
-    segments = fit_segments(logits + Scored(logits, sample).shift(), sample, len(schema.active_keys), first_half)
+    first_half = (
+        np.arange(len(sample)) < len(sample) / 2 if folds.timed else np.concatenate([*map(folds.of, runs)]) % 2 == 0
+    )
+    keys = [run.keys[: len(schema.active_keys)] for run in runs]
+    segments, terms = fit_segments(Scored(logits, sample), keys, first_half)
     whole_log = config.presampled_negatives * config.keep_negatives / schema.negative_weight
-    corrected = Scored(logits + segments(sample) if segments else logits, sample)
+    corrected = Scored(logits + terms, sample)
     return Calibrator(raised(curve, corrected.next_shift(None if recipe_for(config).trees else whole_log)), segments)
