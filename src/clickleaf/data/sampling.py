@@ -14,17 +14,18 @@ def keep_rows(batch: Batch, rate: float, seed: int, purpose: str = "rows") -> Ba
     return batch if rate >= 1 else batch.take(uniform(batch.serial, purpose, seed) < rate)
 
 
-def keep_negatives(batch: Batch, rate: float, seed: int, purpose: str = "negatives") -> Batch:
-    """Drop rows without a click. A row that has clicks as well as negatives keeps that share of them."""
-    if rate >= 1:
-        return batch
-    kept = batch.take((batch.clicks > 0) | (uniform(batch.serial, purpose, seed) < rate))
-    trials = np.where(kept.clicks > 0, kept.clicks + (kept.trials - kept.clicks) * rate, kept.trials)
-    return replace(kept, trials=trials, kept_negatives=batch.kept_negatives * rate)
+def thinned(batch: Batch, rows: float, negatives: float, seed: int, purpose: str = "") -> Batch:
+    """A share of the rows, less some without a click. One with clicks keeps that share of its negatives."""
+    if negatives >= 1:
+        return keep_rows(batch, rows, seed, f"{purpose}rows")
+    chosen = (batch.clicks > 0) | (uniform(batch.serial, f"{purpose}negatives", seed) < negatives)
+    kept = batch.take(chosen & (uniform(batch.serial, f"{purpose}rows", seed) < rows) if rows < 1 else chosen)
+    trials = np.where(kept.clicks > 0, kept.clicks + (kept.trials - kept.clicks) * negatives, kept.trials)
+    return replace(kept, trials=trials, kept_negatives=batch.kept_negatives * negatives)
 
 
 def as_configured(batch: Batch, config: Config) -> Batch:
-    return keep_negatives(keep_rows(batch, config.keep_rows, config.seed), config.keep_negatives, config.seed)
+    return thinned(batch, config.keep_rows, config.keep_negatives, config.seed)
 
 
 def some_rows(rate: float, seed: int, purpose: str, batches: Iterable[Batch]) -> Batch:

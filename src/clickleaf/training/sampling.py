@@ -1,7 +1,7 @@
 """The bounded sample of a log on which trees grow and settings are chosen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from clickleaf.config.training import Config
 from clickleaf.data import sampling
@@ -13,7 +13,7 @@ from clickleaf.runtime.errors import InputError
 from clickleaf.training.recipes import Recipe
 
 SMALL_ROWS = 150_000
-_USUAL_ROWS, _RESERVOIR_ROWS = 500_000, 400_000
+_USUAL_ROWS, _RESERVOIR_ROWS = 500_000, 300_000
 _NEGATIVES_PER_CLICK = 3
 
 
@@ -36,8 +36,7 @@ class SamplingPlan:
         return self.rows == self.negatives == 1
 
     def __call__(self, batch: Batch) -> Batch:
-        thinned = sampling.keep_rows(batch, self.rows, self.seed, "sample rows")
-        return sampling.keep_negatives(thinned, self.negatives, self.seed, "sample negatives")
+        return sampling.thinned(batch, self.rows, self.negatives, self.seed, "sample ")
 
     def draw(self, config: Config, batches: Batches) -> Batch:
         return Batch.concatenate([self(sampling.as_configured(batch, config)) for batch in batches])
@@ -68,11 +67,13 @@ def plan_sampling(
 
 @dataclass
 class Reservoir:
-    """A bounded sample of a log whose length is not known. Its share of rows falls as they come."""
+    """A bounded sample of a log whose length is not known. It takes fewer of the batches as they come."""
 
     plan: SamplingPlan
     most_rows: float
     parts: list[Batch] = field(default_factory=list)
+    seen: int = 0
+    step: int = 1
 
     @classmethod
     def like(cls, opening: Sequence[Batch], config: Config) -> "Reservoir":
@@ -82,7 +83,8 @@ class Reservoir:
         return cls(SamplingPlan(1.0, negatives, config.seed), most_rows)
 
     def add(self, batch: Batch) -> None:
-        self.parts.append(self.plan(batch))
-        if sum(map(len, self.parts)) > self.most_rows:
-            self.plan = replace(self.plan, rows=self.plan.rows / 2)
-            self.parts = [replace(self.plan, negatives=1.0)(part) for part in self.parts]
+        if self.seen % self.step == 0:
+            self.parts.append(self.plan(batch))
+        self.seen += 1
+        if len(self.parts) > 1 and sum(map(len, self.parts)) > self.most_rows:
+            self.parts, self.step = self.parts[::2], 2 * self.step

@@ -9,7 +9,7 @@ from clickleaf.cluster.executor import Cluster
 from clickleaf.config.durations import seconds
 from clickleaf.data.batch import Batch
 from clickleaf.data.parsing.times import to_local
-from clickleaf.data.sampling import keep_negatives, keep_rows
+from clickleaf.data.sampling import thinned
 from clickleaf.data.source import Data
 from clickleaf.evaluation.findings import Finding
 from clickleaf.evaluation.plot import Plot
@@ -70,12 +70,13 @@ def sampling(context: StudyContext) -> Finding:
     (batch, matrix), full = context.datasets[0], context.tree_logits(context.forest)
     assert matrix is not None
     tables: dict[str, list[dict[str, Any]]] = {"rows": [], "negatives": []}
-    for kept, thin, rates in (("rows", keep_rows, _UNIFORM_RATES), ("negatives", keep_negatives, _NEGATIVE_RATES)):
+    for kept, rates in (("rows", _UNIFORM_RATES), ("negatives", _NEGATIVE_RATES)):
         for rate in rates:
-            sample = thin(batch, rate, context.config.seed)
+            rows_kept, negatives_kept = (rate, 1.0) if kept == "rows" else (1.0, rate)
+            sample = thinned(batch, rows_kept, negatives_kept, context.config.seed)
             if sample.rarer_outcomes() >= 10:
                 logits = context.regrown(train=Dataset(sample, matrix[:, np.searchsorted(batch.serial, sample.serial)]))
-                raw = _calibration(logits - np.log(rate if kept == "negatives" else 1), context.test)
+                raw = _calibration(logits - np.log(negatives_kept), context.test)
                 tables[kept].append(
                     {"kept": kept, "rate": rate} | context.compare(logits, full) | {"uncorrected_calibration": raw}
                 )
