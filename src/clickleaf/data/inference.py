@@ -101,7 +101,7 @@ def _sparse_schema(config: Config, chunks: list[Chunk]) -> Schema:
     names = list(dict.fromkeys(name for chunk in chunks for name in chunk.namespaces))
     stated = (*config.ignore, *config.historical, *config.contextual, *config.allow)
     for name in filter(None, (*stated, config.time, config.position, config.out_of, config.baseline)):
-        if name not in names or name not in stated:
+        if name not in (*names, *chunks[0].columns) or name not in stated:
             raise no_column("Sparse text", name, names)
     unused = {"label": "the label"} | {name: "the weight" for name in [config.weight] if name}
     columns = [Column(name, "sparse") for name in (*names, OTHER_NAMESPACES) if name not in config.ignore]
