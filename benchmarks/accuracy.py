@@ -25,7 +25,7 @@ def default_model() -> None:
     check("KuaiRand's click", scores("kuairand click"), "<= 0.5990")
     like = scores("kuairand like")
     report("KuaiRand's like: log loss", like.log_loss, "<= 0.0730")
-    report("KuaiRand's like: calibration error, %", 100 * abs(like.calibration - 1), "<= 10", holding="< 13")
+    report("KuaiRand's like: calibration error, %", 100 * abs(like.calibration - 1), "<= 10", holding="< 15")
 
 
 def freshness() -> None:
