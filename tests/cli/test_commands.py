@@ -14,15 +14,6 @@ from sklearn.metrics import roc_auc_score
 import clickleaf
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, log, later):
-    folder = tmp_path_factory.mktemp("cli")
-    log.to_csv(folder / "train.csv", index=False)
-    later.to_csv(folder / "test.csv", index=False)
-    clickleaf.train(folder / "train.csv", "click").save(folder / "model")
-    return folder
-
-
 def test_train_says_what_it_took_columns_for_and_how_it_scored(cli, folder, tmp_path):
     status, out, _ = cli(
         "train", folder / "train.csv", "--label", "click", "--baseline", "true_p", "--out", tmp_path / "m"

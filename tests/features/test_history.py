@@ -1,30 +1,12 @@
 """Counters that decay, and when a label reaches them."""
 
-import copy
-
 import numpy as np
 import pytest
-from helpers import make_log
 from hypothesis import given
 from hypothesis import strategies as st
-from reading import read
+from reading import flipped
 
 from clickleaf.features.history import History
-
-
-def flipped(batch, row):
-    other = copy.deepcopy(batch)
-    other.clicks[row] = 1 - other.clicks[row]
-    return other
-
-
-@pytest.fixture(scope="module")
-def small():
-    frame = make_log(300).assign(tags=[["a", f"t{n % 7}"] for n in range(300)])
-    minutes = np.sort(np.random.default_rng(0).integers(0, 600, 300))
-    return read(
-        frame.assign(time=1_700_000_000 + 60 * minutes), time="time", label_delay="30m", crosses=[["ad", "site"]]
-    )
 
 
 @given(st.integers(0, 250), st.integers(1, 299))

@@ -1,14 +1,10 @@
 """Codes, crosses and the table under them."""
 
-import copy
-
 import numpy as np
 import pandas as pd
-import pytest
-from helpers import make_log
 from hypothesis import given
 from hypothesis import strategies as st
-from reading import read
+from reading import flipped
 
 import clickleaf
 from clickleaf import metrics
@@ -16,21 +12,6 @@ from clickleaf.features.folds import Folds
 from clickleaf.features.table import RateTable
 from clickleaf.model.description import describe
 from clickleaf.training.treatments import count, start_treatments
-
-
-def flipped(batch, row):
-    other = copy.deepcopy(batch)
-    other.clicks[row] = 1 - other.clicks[row]
-    return other
-
-
-@pytest.fixture(scope="module")
-def small():
-    frame = make_log(300).assign(tags=[["a", f"t{n % 7}"] for n in range(300)])
-    minutes = np.sort(np.random.default_rng(0).integers(0, 600, 300))
-    return read(
-        frame.assign(time=1_700_000_000 + 60 * minutes), time="time", label_delay="30m", crosses=[["ad", "site"]]
-    )
 
 
 @given(st.integers(0, 299))

@@ -1,5 +1,7 @@
 """Reading a log into one batch."""
 
+import copy
+
 import numpy as np
 
 from clickleaf.config.training import configure
@@ -24,3 +26,9 @@ def written(folder, content, name="log.csv"):
 def assert_same(batch, other):
     for name in ("numbers", "keys", "clicks", "trials", "time"):
         assert np.array_equal(getattr(batch, name), getattr(other, name), equal_nan=True), name
+
+
+def flipped(batch, row):
+    other = copy.deepcopy(batch)
+    other.clicks[row] = 1 - other.clicks[row]
+    return other

@@ -21,6 +21,7 @@ RecipeName = Literal["auto", "paper", "trees", "online"]
 Schedule = Literal["per-coordinate", "per-weight-sqrt", "per-weight", "global", "constant"]
 _LEARNERS = "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."
 
+NO_GROUP = "none"
 READING_SECTION = "Reading"
 _column, _model, _sampling, _reading = (
     partial(option, section=s) for s in ("Columns", "Model", "Sampling", READING_SECTION)

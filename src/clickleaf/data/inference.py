@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from clickleaf.config.training import Config
+from clickleaf.config.training import NO_GROUP, Config
 from clickleaf.data.column_kinds import column_of, is_time, kind_of
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
@@ -91,7 +91,7 @@ def infer_schema(log: Log) -> Schema:
         raise InputError(f"{log.name} has {len(columns)} feature columns; from 1 to {MAX_COLUMNS} are allowed.")
     for name in (*config.historical, *config.contextual, *config.allow):
         resolve(name)
-    if config.group and fold(config.group) != "none":
+    if config.group and fold(config.group) != NO_GROUP:
         resolve(config.group)
     return _with_labels(Schema(config, columns, unused, rules=RULES), log, chunks)
 
@@ -118,7 +118,7 @@ def _with_labels(schema: Schema, log: Log, chunks: list[Chunk]) -> Schema:
     if config.weight:
         schema.weight_unit = _weight_unit(sample(config.weight))
     if config.many_classes:
-        schema.classes = _classes(log, Schema(config, [], rules=RULES))
+        schema.classes = _classes(log, schema)
     elif config.positive is not None:
         schema.negative = _other_label(config.positive, sample(config.label))
     if config.weight and not config.out_of and not config.many_classes:

@@ -16,7 +16,6 @@ from clickleaf.data.schema import Schema
 from clickleaf.runtime.arrays import U64, Array
 from clickleaf.runtime.errors import listed
 
-NO_GROUP = "none"
 _SEED = np.uint64(0)
 
 

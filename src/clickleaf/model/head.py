@@ -97,11 +97,11 @@ class Head(msgspec.Struct):
     forest_weight: float = 1.0
     forest_numbers: list[int] | None = None
     """For a forest trained elsewhere, the rows of `Batch.numbers` that it takes in place of the matrix."""
+    forest_codes: list[CategoryCodes] = []
+    """Its other features, in order."""
     members: list[Member] = []
     last: Layer[AnyLearner] | None = None
     calibrator: Calibrator = msgspec.field(default_factory=Calibrator)
-    forest_codes: list[CategoryCodes] = []
-    """Its other features, in order."""
 
     def forest_input(self, batch: Batch, matrix: F32 | None) -> Array:
         if self.forest_numbers is None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from clickleaf.config.training import NO_GROUP
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import key_of
 from clickleaf.data.log import GROUP
@@ -15,7 +16,7 @@ from clickleaf.data.parsing.chunk import fold
 from clickleaf.data.parsing.labels import label_keys
 from clickleaf.data.schema import Schema
 from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog
-from clickleaf.features.grouping import NO_GROUP, Grouping, stated_column
+from clickleaf.features.grouping import Grouping, stated_column
 from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F64, U64, Array
 

@@ -11,7 +11,7 @@ from clickleaf.training.leakage import refuse_joint_leak, refuse_leaks
 from clickleaf.training.plan import Plan
 from clickleaf.training.refit import refit
 from clickleaf.training.search import search
-from clickleaf.training.splitting import split, split_and_sample
+from clickleaf.training.splitting import split_and_sample
 
 
 def fit_clicks(
@@ -24,7 +24,7 @@ def fit_clicks(
     features = fit_features(data, checkpoints, live)
     plan = checkpoints.cached("plan", Plan, lambda: search(features))
     if not live:
-        held_out = Scored(plan.steady.validation_logits, split(data.sample, data.folds)[1])
+        held_out = Scored(plan.steady.validation_logits, data.validation)
         refuse_joint_leak(data.schema, [data.sample], data.folds.grouping, held_out)
     model, dataset = refit(plan, features, checkpoints)
     return calibrate(model, plan, dataset, features.data)

@@ -39,6 +39,10 @@ class TrainingData:
         return min(self.partitions.clicks / self.partitions.trials, 1 - 1e-9)
 
     @property
+    def validation(self) -> Batch:
+        return self.sample.take(self.folds.held_out(self.sample))
+
+    @property
     def bits(self) -> int:
         return table_bits(self.partitions, len(self.schema.columns) + len(self.sample.bags.keys) / len(self.sample))
 

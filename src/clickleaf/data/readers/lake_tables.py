@@ -45,9 +45,8 @@ def _live_in(folder: str) -> set[str] | None:
         return None
     if not stores.is_url(folder):
         return {stores.below(folder, name) for name in _delta_files(folder, folder)}
-    with tempfile.TemporaryDirectory(
-        prefix="clickleaf-"
-    ) as copy:  # so that one client, Arrow's, needs the store's keys
+    # The log is copied, so that only Arrow's client needs the store's keys.
+    with tempfile.TemporaryDirectory(prefix="clickleaf-") as copy:
         for name, url in _files_in(log).items():
             (path := Path(copy, "_delta_log", name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(stores.first_bytes(url, -1))

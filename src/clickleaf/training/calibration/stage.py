@@ -20,7 +20,7 @@ from clickleaf.training.calibration.segments import fit_segments
 from clickleaf.training.dataset import Dataset, head_logits
 from clickleaf.training.plan import HeadPlan, Plan
 from clickleaf.training.recipes import recipe_for
-from clickleaf.training.splitting import TrainingData, split
+from clickleaf.training.splitting import TrainingData
 from clickleaf.training.validation import record_held_out
 
 
@@ -38,7 +38,7 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
         sketch=Sketch.of(sample, folds.held_out(sample), folds.rows) if model.design else None,
     )
     model.keep_probe(sample)
-    validation = split(sample, folds)[1]
+    validation = data.validation
     rows = len(validation) if len(sample) == folds.rows else folds.held_out_rows
     record_held_out(model, validation, (plan.fresh or plan.steady).validation_logits, rows)
     return model
@@ -46,7 +46,7 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
 
 def curve_of(plan: HeadPlan, logits: F64, data: TrainingData) -> F64:
     """`logits` are of the sample, by the head that the plan gave."""
-    held_out = Scored(plan.validation_logits, split(data.sample, data.folds)[1])
+    held_out = Scored(plan.validation_logits, data.validation)
     return fit_curve(held_out, Scored(logits, data.sample), data.folds.timed)
 
 
