@@ -14,6 +14,7 @@ NAMES = (
     "learners",
     "features",
     "live",
+    "unattended",
     "serving",
     "scale",
     "shapes",

@@ -67,7 +67,7 @@ def late_clicks() -> None:
         frame = start_from(traffic.simulate(3_000_000, days=7, median_delay=177, seed=world, world=world), 3)
         status, folder = streamed(frame), StateFolder(FOLDER / "state")
         loop = folder.read_checkpoint(Loop)
-        served = sum(sigmoid(rows.served).sum() for rows in loop.trainer.rows_after(0, loop.guard, folder))
+        served = sum(sigmoid(rows.served).sum() for rows in loop.trainer.logged_after(0, folder))
         levels.append(100 * (served / frame["true_p"][: status["impressions"]].sum() - 1))
     detail = ", ".join(f"{level:+.1f}" for level in levels)
     report("A fifth of clicks late: worst error of mean p, %", np.abs(levels).max(), "<= 2", detail)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,9 +48,12 @@ def test_a_source_without_a_column_and_a_window_that_does_not_fit(world, tmp_pat
     with pytest.raises(InputError, match="no column 'price'"):
         run_stream(world, tmp_path, world[1][:500].drop(columns="price"))
     frame = world[1][:20_000]
-    with pytest.raises(InputError, match=r"need about [\d.]+ GB"):
-        run_stream(world, tmp_path, frame, memory=0.0005)
-    assert run_stream(world, tmp_path, frame, memory=1) == run_stream(world, tmp_path / "undisturbed", frame)
+    cramped = run_stream(world, tmp_path / "cramped", frame, memory=0.0005, guard=False)
+    roomy = run_stream(world, tmp_path / "roomy", frame, guard=False)
+    assert list((tmp_path / "cramped/state/kept").glob("waiting-*"))
+    assert [cramped[name] for name in ("impressions", "positives")] == [roomy["impressions"], roomy["positives"]]
+    assert cramped["log_loss"] == pytest.approx(roomy["log_loss"], rel=1e-3)
+    assert cramped["click_coverage"] == pytest.approx(roomy["click_coverage"], abs=0.03)
 
 
 def command(world, folder, *options):
@@ -64,13 +68,13 @@ def test_crashes_and_a_full_disk_end_as_an_undisturbed_run(world, tmp_path, monk
     assert expected["guard_trips"] == 1
     shutil.rmtree(tmp_path / "state")
     ticks = itertools.count(0, 0.25)  # so that checkpoints come every few steps, however fast the machine is
-    monkeypatch.setattr(engine, "time", SimpleNamespace(monotonic=ticks.__next__))
+    monkeypatch.setattr(engine, "time", SimpleNamespace(**vars(time) | {"monotonic": ticks.__next__}))
     random, write = np.random.default_rng(0), file.write
 
-    def fail_now_and_then(*arguments):
+    def fail_now_and_then(*arguments, **options):
         if random.random() < 0.2:
             raise OSError(28, "No space left on device")
-        return write(*arguments)
+        return write(*arguments, **options)
 
     monkeypatch.setattr(file, "write", fail_now_and_then)
     failures = 0

@@ -11,9 +11,12 @@ import traffic
 from services import wait_for
 from traffic import DAY, HOUR, run_stream, write_lines
 
-from clickleaf import InputError, Stream
+from clickleaf import Stream
 from clickleaf.join.reader import Reader
 from clickleaf.join.transports import files
+from clickleaf.stream import engine
+from clickleaf.stream.loop import Loop
+from clickleaf.stream.state.folder import StateFolder
 
 
 def test_disorder_and_the_size_of_polls_change_nothing(world, tmp_path, monkeypatch):
@@ -70,15 +73,88 @@ def test_rotated_and_half_written_files_lose_nothing(world, tmp_path):
     status = Stream(world[0], pattern, clicks, tmp_path / "state").run(True, complete=True)
     assert (status["impressions"], status["positives"], status["dead_letters"]) == (6000, expected["positives"], 0)
     impressions.write_bytes(b"".join(lines[1:]))
-    with pytest.raises(InputError, match="lost events"):
-        Stream(world[0], pattern, clicks, tmp_path / "state").run(True)
-    assert "lost events" in json.loads((tmp_path / "state/status.json").read_text())["problem"]
+    status = Stream(world[0], pattern, clicks, tmp_path / "state").run(True)
+    assert ("lost events" in status["problem"], status["impressions"]) == (True, 6000)
 
 
-def test_a_replaced_table_is_an_error(world, tmp_path):
+def test_a_replaced_table_is_read_anew_and_told_of(world, tmp_path):
     run_stream(world, tmp_path, world[1][:500])
-    with pytest.raises(InputError, match="lost events"):
-        run_stream(world, tmp_path, world[1][500:2000])
+    status = run_stream(world, tmp_path, world[1][400:2000])
+    assert (status["impressions"] + status["waiting"], status["duplicate_impressions"]) == (2000, 100)
+    assert "lost events" in status["incidents"][0]["what"]
+
+
+def append(path, events):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("ab") as out:
+        out.writelines(line + b"\n" for line in traffic.messages(events) if line)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("error", [HOUR, -HOUR, 30 * DAY, 3000 * DAY])
+def test_one_servers_wrong_clock_loses_no_row_of_another(error, shared, world, tmp_path):
+    """The clock is mended after the second of four runs."""
+    impressions, clicks = traffic.events_of(world[1][:8000])
+    for run, start in enumerate(range(0, 8000, 2000)):
+        good = impressions[start : start + 2000]
+        bad = good[::4].assign(request_id=lambda rows: "bad" + rows["request_id"], order=lambda rows: rows["time"])
+        bad["time"] += error * int(run < 2)
+        both = pd.concat([good.assign(order=good["time"]), bad]).sort_values("order", kind="stable")
+        for name, rows in {"both": both}.items() if shared else {"good": good, f"bad{run // 2}": bad}.items():
+            append(tmp_path / f"shown/{name}.jsonl", rows)
+        append(tmp_path / "clicks.jsonl", clicks[clicks["request_id"].isin(good["request_id"])])
+        status = Stream(world[0], tmp_path / "shown", tmp_path / "clicks.jsonl", tmp_path / "state").run(True)
+    folder = StateFolder(tmp_path / "state")
+    logged = np.concatenate([rows.time for rows in folder.read_checkpoint(Loop).trainer.logged_after(0, folder)])
+    closed = impressions[:7000]
+    assert status["impressions"] + status["waiting"] >= 9000
+    assert status["positives"] > 0.9 * clicks["request_id"].isin(closed["request_id"]).sum()
+    assert logged[-1] == pytest.approx(impressions["time"].iloc[-1].timestamp(), abs=3 * 3600 + 900)
+
+
+def test_an_impression_that_comes_hours_late_still_finds_its_click(world, tmp_path):
+    impressions, clicks = traffic.events_of(world[1][:8000])
+    expected = Stream(world[0], *write_lines(tmp_path / "a", world[1][:8000]), tmp_path / "a/state").run(True, True)
+    delayed = impressions[:2000:2]
+    append(tmp_path / "i.jsonl", pd.concat([impressions[:7000].drop(delayed.index), delayed, impressions[7000:]]))
+    append(tmp_path / "c.jsonl", clicks)
+    status = Stream(world[0], tmp_path / "i.jsonl", tmp_path / "c.jsonl", tmp_path / "state").run(True, True)
+    for name in ("impressions", "positives", "orphan_clicks", "late_impressions"):
+        assert status[name] == expected[name]
+
+
+def test_stray_and_damaged_files_cost_only_themselves(world, tmp_path):
+    frame, folders = world[1][:3000], (tmp_path / "shown", tmp_path / "clicked")
+    for folder, events in zip(folders, traffic.events_of(frame), strict=True):
+        append(folder / "m.jsonl", events)
+        (folder / "a.parquet").write_bytes(b"PAR1 torn")
+        (folder / "b.csv").write_text("name,size\n" + "x,1\n" * 50)
+        (folder / "z.jsonl").write_text("not json\n")
+    status = Stream(world[0], *folders, tmp_path / "state").run(True, True)
+    assert (status["impressions"], status["dead_letters"]) == (3000, 6)
+    assert Stream(world[0], *folders, tmp_path / "state").run(True, True)["dead_letters"] == 6
+
+
+def test_the_key_waits_for_the_first_click(world, tmp_path):
+    impressions, clicks = traffic.events_of(world[1][:3000])
+    append(tmp_path / "i.jsonl", impressions.assign(item_id=7))
+    (tmp_path / "c.jsonl").touch()
+    stream = Stream(world[0], tmp_path / "i.jsonl", tmp_path / "c.jsonl", tmp_path / "state")
+    assert "first click" in stream.run(True)["problem"]
+    append(tmp_path / "c.jsonl", clicks)
+    status = stream.run(True, True)
+    assert (status["impressions"], status["orphan_clicks"], status["problem"]) == (3000, 0, None)
+
+
+def test_lag_is_the_backlog_in_the_source(world, tmp_path, monkeypatch):
+    frame, lags = world[1][:6000], []
+    monkeypatch.setattr(files, "BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(engine, "_BUSY_CHECKPOINT_SECONDS", 0)
+    stream = Stream(world[0], *write_lines(tmp_path, frame), tmp_path / "state")
+    stream.after_checkpoint = lambda _: lags.append((stream.status["event_time"], stream.status["lag_seconds"]))
+    stream.run(True)
+    assert lags[0][1] > 3600
+    assert sum(lags[0]) == pytest.approx(frame["time"].iloc[-1].timestamp(), abs=60)
 
 
 def test_a_file_of_impressions_waits_for_that_of_its_clicks(world, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Servers on loopback: a real Redis, and librdkafka's built-in cluster unless CLICKLEAF_TEST_BROKER names one."""
 
+import ctypes
 import os
 import shutil
 import socket
@@ -91,3 +92,15 @@ def kafka():
     )
     broker = next(iter(producer.list_topics(timeout=10).brokers.values()))
     return producer, f"kafka://{broker.host}:{broker.port}"
+
+
+def mock_cluster(producer, function, *arguments):
+    """Call one of librdkafka's `rd_kafka_mock_` functions on the cluster that this producer holds."""
+    if os.environ.get("CLICKLEAF_TEST_BROKER"):
+        pytest.skip("needs the built-in cluster")
+    library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
+    library.rd_kafka_handle_mock_cluster.restype = ctypes.c_void_p
+    handle = ctypes.c_void_p.from_address(id(producer) + object.__basicsize__)  # the object's first field
+    getattr(library, f"rd_kafka_mock_{function}")(
+        ctypes.c_void_p(library.rd_kafka_handle_mock_cluster(handle)), *arguments
+    )

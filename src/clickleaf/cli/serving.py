@@ -5,11 +5,15 @@ from typing import Any
 from clickleaf.cli.options import ModelFile, flags, taking
 from clickleaf.config.options import parse
 from clickleaf.config.serving import ServerSettings
+from clickleaf.config.streaming import StreamSettings
+
+_LEARNING = {name: option._replace(section="With --learn") for name, option in flags(StreamSettings).items()}
 
 
-@taking(flags(ServerSettings))
+@taking(flags(ServerSettings) | _LEARNING)
 def serve(model: ModelFile, **options: Any) -> None:
     """Score and rank over HTTP. A new MODEL file is swapped in by itself."""
     from clickleaf.serve import server
 
-    server.serve(parse(ServerSettings, options | {"model": model}))
+    learning = {name: options.pop(name) for name in _LEARNING if name in options}
+    server.serve(parse(ServerSettings, options | {"model": model, "learning": learning}))

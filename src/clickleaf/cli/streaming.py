@@ -114,13 +114,14 @@ def _print_status(found: dict[str, Any], json: bool) -> None:
         return print_json(found)
     from clickleaf.data.parsing.times import spell
 
-    _print_figures(found | {"event_time": found["event_time"] and spell(found["event_time"], "UTC")})
-    if found["faults"]:
+    _print_figures(
+        found | {name: found.get(name) and spell(found[name], "UTC") for name in ("event_time", "learned_at")}
+    )
+    periods = [*found["faults"], *found.get("alerts", ())]
+    rows = [(p["since"], p["until"] or "now", p.get("treatment", "set aside"), p["reason"]) for p in periods]
+    if rows := rows + [(incident["time"], "", "got past", incident["what"]) for incident in found.get("incidents", ())]:
         print()
-        print_table(
-            ("set aside since", "until", "why"),
-            ((f["since"], f["until"] or "now", f["reason"]) for f in found["faults"]),
-        )
+        print_table(("since", "until", "what was done", "why"), sorted(rows))
     return None
 
 
@@ -143,9 +144,12 @@ def _send(
 @state_app.command()
 def status(state: State, json: Json = False) -> None:
     """Counts, scores and the guard's state, as of the last checkpoint."""
-    if not (state / "status.json").exists():
-        raise InputError(f"{state} holds no stream's state.")
-    _print_status(msgspec.json.decode((state / "status.json").read_bytes()), json)
+    from clickleaf.stream.state.folder import StateFolder
+    from clickleaf.stream.status import read_status
+
+    if not (found := read_status(StateFolder(state))):
+        raise InputError(f"{state} holds no stream's status.")
+    _print_status(found, json)
 
 
 @state_app.command()
@@ -162,7 +166,7 @@ def resume(state: State) -> None:
 
 @state_app.command()
 def accept(state: State) -> None:
-    """Tell the guard that the change it found is real."""
+    """Tell the guard that the first change it found is real."""
     _send(state, "accept")
 
 

@@ -1,16 +1,25 @@
 """The options of a server."""
 
+import hashlib
 import ipaddress
 import os
+import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from clickleaf.config.options import option
-from clickleaf.config.streaming import WINDOW
+from clickleaf.runtime.errors import without_secrets
 
 SHORTLIST = 1500
+
+
+class Sink(NamedTuple):
+    folder: Path
+    broker: str | None = None
+    room: float | None = None
+    """The bytes that may wait for the broker."""
 
 
 class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,9 +32,13 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     explore: Annotated[bool, option("", "Order by Thompson sampling.")] = False
     learn: Annotated[bool, option("", "Learn from the clicks posted here.")] = False
     state: Annotated[str, option("DIR", "Where --learn keeps events and its model.")] | None = None
-    window: Annotated[str, WINDOW] | None = None
+    learning: dict[str, Any] = {}
+    """The options of `stream`, for --learn."""
+    publish: Annotated[str, option("URL", "With --learn, a folder or URL for other servers to follow.")] | None = None
     impressions: Annotated[str, option("SINK", "A folder or broker address for ranked items.")] | None = None
     clicks: Annotated[str, option("SINK", "A folder or broker address for clicks and confirmations.")] | None = None
+    spool: Annotated[str, option("DIR", "Where events wait for a broker. Default: in ~/.local/state.")] | None = None
+    spool_size: Annotated[float, option("GB", "How much may wait there, of impressions and of clicks.", gt=0)] = 4.0
     follow: Annotated[str, option("URL", "Serve what `stream --publish` puts here.")] | None = None
     pin: Annotated[str, option("VERSION", "Serve this version, and no newer one.")] | None = None
     shadow: Annotated[str, option("MODEL", "Also score with this model, for comparison only.")] | None = None
@@ -35,11 +48,25 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     def private(self) -> bool:
         return is_loopback(self.host)
 
-    def sinks(self) -> tuple[str | None, str | None]:
-        """Where impressions and clicks are written."""
+    def sinks(self) -> list[Sink]:
+        """Where impressions and clicks are written, if they are."""
         if self.state:
-            return str(Path(self.state, "events", "impressions")), str(Path(self.state, "events", "clicks"))
-        return self.impressions, self.clicks
+            return [Sink(Path(self.state, "events", side)) for side in ("impressions", "clicks")]
+        return [self._sink(address) for address in (self.impressions, self.clicks) if address]
+
+    def _sink(self, address: str) -> Sink:
+        if "://" not in address:
+            return Sink(Path(address))
+        name = hashlib.sha256(without_secrets(address).encode()).hexdigest()[:16]
+        return Sink(Path(self.spool or own_folder() / "spool", name), address, self.spool_size * 2**30)
+
+
+def own_folder() -> Path:
+    """For what a server keeps between runs. A container may have no home to write in."""
+    home = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
+    if home.is_absolute() and os.access(next(path for path in (home, *home.parents) if path.exists()), os.W_OK):
+        return home / "clickleaf"
+    return Path(tempfile.gettempdir(), f"clickleaf-state-{os.getuid()}")
 
 
 def is_loopback(host: str) -> bool:

@@ -9,7 +9,6 @@ from clickleaf.config.options import DURATION, NAMES, Names, given, option, pars
 from clickleaf.config.training import Config, TimeFormat
 from clickleaf.runtime.errors import InputError
 
-WINDOW = option(DURATION, "How long to wait for a click. Default: the label delay, or 10m.")
 _USUAL_WINDOW, _DAY = "10m", 86_400.0
 _LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
 
@@ -17,7 +16,7 @@ _LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
 class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     """Durations are in seconds of event time."""
 
-    window: Annotated[float, WINDOW]
+    window: Annotated[float, option(DURATION, "How long to wait for a click. Default: the label delay, or 10m.")]
     interval: Annotated[float, option(DURATION, "How often to learn and publish. Default: 5m, or half the window.")]
     disorder: Annotated[float, option(DURATION, "How far events may be out of order. Default: 1m, or the window.")]
     horizon: Annotated[float, option(DURATION, "How long a late click is still recognised.")] = _DAY
@@ -25,11 +24,20 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     retention: Annotated[float, option(DURATION, "How long joined rows stay on disk.")] = 7 * _DAY
     key: Annotated[Names, option(NAMES, "What ties a click to its impression. Default: request_id, item_id.")] = ()
     time: Annotated[str, option("COL", "The events' time. Default: the model's time column, or time.")] | None = None
-    guard: Annotated[bool, option("", "Stop learning from a broken stream.")] = True
-    memory: Annotated[float, option("GB", "For waiting impressions and known ids.")]
+    guard: Annotated[bool, option("", "Keep the rows of a broken stream out, and hold a sudden change of rate.")] = True
+    memory: Annotated[float, option("GB", "For waiting impressions and known ids. Past it, they wait on disk.", gt=0)]
+    disk: Annotated[float, option("GB", "For joined rows. Past it, the oldest go before their time.", gt=0)] = 20.0
     joined: bool = False
     """The rows come with their labels, from joiners elsewhere."""
     time_format: TimeFormat | None = None
+
+    @property
+    def memory_bytes(self) -> float:
+        return self.memory * 2**30
+
+    @property
+    def disk_bytes(self) -> float:
+        return self.disk * 2**30
 
     @classmethod
     def of(cls, config: Config, before: "StreamSettings | None" = None, **options: Any) -> "StreamSettings":

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -21,6 +22,10 @@ _GLANCE, _LOOK = 200, 5000  # rows
 _MOST_CODES = 200
 _SEED = seed_of("")
 _ID_NAME = re.compile(r"(.*[_. -])?(?i:id|uuid|guid)|.*[a-z]I[dD]")
+_PERSONAL_NAME = re.compile(
+    r"(?i)(.*[_. -])?(user|customer|member|account|visitor|session|cookie|login|e?-?mail|phone|ip|idfa|gaid)(_?name)?"
+)
+_ID_VALUE = re.compile(r"@|\d{6}|\d+\.\d+\.\d+\.\d+|(?=[a-fA-F:-]*\d)[0-9a-fA-F:-]{12}")
 _VERSION_NAME = re.compile(r"(.*[_. -])?(?i:version|ver|osv)|.*[a-z]Version")
 # 007 and 12e45678 parse as numbers, but no program writes a number that way.
 _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
@@ -78,7 +83,18 @@ def column_of(name: str, kind: Kind, sample: list[Cells]) -> Column:
     caseless = kind == "category" and _distinct(cells, _SEED) == _distinct(cells, with_rules(_SEED, True, False))
     case: Literal["any", "exact"] = "any" if caseless else "exact"
     by_number = kind == "category" and cells.of_numbers and bool(np.nansum(read_numbers(cells) % 1))
-    return Column(name, kind, None, levels, share > _NEARLY_ALL, case, na_is_value, by_number)
+    column = Column(name, kind, None, levels, share > _NEARLY_ALL, case, na_is_value, by_number)
+    return with_ids_hashed(column, many_values=kind == "category" and _distinct(cells, _SEED) > _MOST_CODES)
+
+
+def with_ids_hashed(column: Column, many_values: bool = False) -> Column:
+    """A frequent value is kept as text, to name its segment, unless it or its column looks like someone's id."""
+    whole = many_values or _ID_NAME.fullmatch(column.name) or _PERSONAL_NAME.fullmatch(column.name)
+    hidden = (
+        f"#{key:016x}" if level and (whole or _ID_VALUE.search(level)) else level
+        for level, key in zip(column.levels, column.level_keys.tolist(), strict=True)
+    )
+    return msgspec.structs.replace(column, levels=tuple(hidden))
 
 
 def _first(cells: Cells, rows: int) -> Cells:

@@ -1,5 +1,6 @@
 """What each column was taken for, and the conversion of a chunk to a batch that follows from it."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import compress
@@ -27,6 +28,7 @@ Kind = Literal["number", "integer", "category", "set", "text", "sparse"]
 
 MAX_COLUMNS = 10_000
 OTHER_NAMESPACES = "(other)"
+HASHED_LEVEL = re.compile(r"#[0-9a-f]{16}")
 _ROUNDS = {"hour": 23 * 3600, "weekday": 6 * 86_400}
 _NOT_A_NUMBER = "Correct it, or train with the column under --categorical."
 
@@ -37,7 +39,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     clock: Literal["hour", "weekday"] | None = None
     """Set on the columns that are derived from the time."""
     levels: tuple[str, ...] = ()
-    """A category's frequent values."""
+    """A category's frequent values. Those that may be ids stand as `#` and their key."""
     few_values: bool = False
     """Its `levels` hold nearly every row, as with device types and not with advertisers."""
     case: Literal["exact", "ascii", "any"] = "exact"
@@ -53,6 +55,14 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     def seed(self) -> np.uint64:
         exact = seed_of(fold(self.name))
         return ascii_case(exact) if self.case == "ascii" else with_rules(exact, self.case == "any", self.na_is_value)
+
+    @property
+    def level_keys(self) -> U64:
+        keys = labels.label_keys(list(self.levels), self.seed)
+        for place, level in enumerate(self.levels):
+            if HASHED_LEVEL.fullmatch(level):
+                keys[place] = int(level[1:], 16)
+        return keys
 
 
 class Schema(msgspec.Struct, dict=True):

@@ -6,7 +6,6 @@ import numpy as np
 
 from clickleaf import metrics
 from clickleaf.data.batch import Batch
-from clickleaf.data.parsing.labels import label_keys
 from clickleaf.data.parsing.times import spell
 from clickleaf.evaluation.findings import Finding
 from clickleaf.evaluation.plot import Plot
@@ -19,9 +18,9 @@ _BINS, _PERIODS, _WORST = 10, 24, 15
 def segment_columns(model: ClickModel, batch: Batch) -> dict[str, Array]:
     """For each category with major values, which of them a row has, counting from 1."""
     columns = {"(time)": batch.time}
-    for column, seed, keys in zip(model.schema.key_columns, model.schema.key_seeds, batch.keys, strict=True):
+    for column, keys in zip(model.schema.key_columns, batch.keys, strict=True):
         if column.levels:
-            levels = label_keys(list(column.levels), seed)[:, None] == keys
+            levels = column.level_keys[:, None] == keys
             columns[f"(level) {column.name}"] = ((levels.argmax(axis=0) + 1) * levels.any(axis=0)).astype(np.uint8)
     return columns
 

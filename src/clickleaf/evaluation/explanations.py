@@ -79,7 +79,9 @@ def _explain(model: ClickModel, row: Batch, chunk: Chunk, place: int) -> Explana
     if model.position_bias and model.config.position:
         parts.append(
             Contribution(
-                model.config.position, None if np.isnan(row.slot[0]) else float(row.slot[0]), float(read.offset[0])
+                model.config.position,
+                None if np.isnan(row.slot[0]) else float(row.slot[0]),
+                float(model.position_bias(row.slot)[0]),
             )
         )
     logit = float(model.score(read)[0])

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from clickleaf.runtime.arrays import Array
+from clickleaf.runtime.arrays import F64, Array
 from clickleaf.runtime.jit import kernel
 
 _FEW_BYTES = 512  # of edges; up to here, comparing with each in vector instructions is faster
+
+_LONG_NUMBER = 100_000
 
 
 @kernel()
@@ -33,3 +35,13 @@ def count_edges_below(values: Array, edges: Array, out: Array) -> None:
         for row in range(rows):
             out[row] += half * (values[row] > probes[np.uint64(out[row])])
         remaining -= half
+
+
+def coarsened(values: F64) -> F64:
+    """For storing. Long whole numbers may be ids, so those keep only the digits that their spread needs."""
+    known = values[np.isfinite(values)]
+    long = (np.abs(values) >= _LONG_NUMBER) & (values == np.floor(values))
+    if not long.any():
+        return values
+    unit = 10.0 ** np.floor(np.log10(np.minimum(np.abs(np.where(long, values, 1)), np.ptp(known) + 1)) - 2).clip(0)
+    return np.where(long, np.round(values / unit) * unit, values)

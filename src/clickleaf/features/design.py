@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 
 from clickleaf.data.batch import Batch
-from clickleaf.data.parsing.labels import label_keys
 from clickleaf.data.schema import Schema
 from clickleaf.features.folds import Folds
 from clickleaf.features.treatments import Treatments
@@ -52,7 +51,7 @@ class Design(msgspec.Struct):
         fills = np.where(missing, 0, matrix).sum(axis=1, dtype=np.float64) / np.maximum((~missing).sum(axis=1), 1)
         columns = schema.key_columns
         places = [place for place, column in enumerate(columns) for _ in column.levels]
-        keys = [label_keys(list(column.levels), schema.seeds[column.name]) for column in columns]
+        keys = [column.level_keys for column in columns]
         design = cls(
             fills.astype(np.float32),
             np.flatnonzero(missing.any(axis=1)).astype(np.int32),

@@ -117,6 +117,11 @@ class History(msgspec.Struct):
         self.waiting = queue.after(len(queue.time))
         self.known_until = now
 
+    def rewind(self, now: float) -> None:
+        """What was counted at a later time counts as of now. It would otherwise outweigh all until that time."""
+        np.minimum(self.table.slots[:, -1], now, out=self.table.slots[:, -1])
+        self.known_until = now
+
     def _advance(self, queue: Outcomes, out: F32, finally_until: float) -> int:
         cursor = np.zeros(1, np.int64)
         table = self.table

@@ -8,7 +8,7 @@ import numpy as np
 from clickleaf.data.batch import Bags, Batch, offsets_of
 from clickleaf.data.hashing import combine
 from clickleaf.data.schema import Schema
-from clickleaf.features.binning import count_edges_below
+from clickleaf.features.binning import coarsened, count_edges_below
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
 from clickleaf.runtime.arrays import F32, F64, I32, I64, U16, U32, U64, require, within
 from clickleaf.runtime.jit import kernel
@@ -62,7 +62,7 @@ class Inputs(msgspec.Struct):
                 continue  # its few values are inputs already, as categories
             shares = np.concatenate([[0.25 / bins], np.arange(1, bins) / bins, [1 - 0.25 / bins]])
             binned.append((index, field[column.name]))
-            edges.append(np.unique(values[(shares * len(values)).astype(int)]) if len(values) else values)
+            edges.append(np.unique(coarsened(values[(shares * len(values)).astype(int)])) if len(values) else values)
         return cls(
             len(schema.columns),
             [field[column.name] for column in schema.active_keys if raw],

@@ -17,7 +17,7 @@ from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog, Task
 from clickleaf.join.clock_changes import REPEATED, repeated_by, with_clicks_after_impressions
 from clickleaf.join.coverage import coverage
 from clickleaf.join.event_format import NO_IMPRESSION, SHORT_RUN, UNCONFIRMED, EventFormat, bare_events, end_of
-from clickleaf.join.hash_queue import Counts, HashQueue
+from clickleaf.join.hash_queue import Clicks, Counts, HashQueue
 from clickleaf.runtime import parallel, progress
 from clickleaf.runtime.arrays import F64, Array
 from clickleaf.runtime.errors import InputError
@@ -182,8 +182,10 @@ def _run(hash_queue: HashQueue, events: Batch, end: float) -> tuple[F64, list[F6
     cuts = (np.split(rows, np.searchsorted(time[rows], steps[:-1])) for rows in (shown, clicks))
     accepted, left, firsts = [], [], []
     for now, rows, due in zip(steps, *cuts, strict=True):
-        accepted.append(rows[hash_queue.add_impressions(keys[rows], contents[rows], time[rows], slots[rows])])
-        firsts.append(hash_queue.add_clicks(keys[due], time[due], slots[due], now))
+        at = time[rows]
+        accepted.append(rows[hash_queue.add_impressions(keys[rows], contents[rows], at, slots[rows], at)])
+        hash_queue.require_distinct_keys()
+        firsts.append(hash_queue.add_clicks(Clicks(keys[due], time[due], slots[due]), now)[0][:2])
         left.append(hash_queue.release(min(now, np.nextafter(end, np.inf))))
     delays, shown_in = (np.concatenate(arrays) for arrays in zip(*left, strict=True))
     by_row = np.full(len(events), WITHHELD)

@@ -31,6 +31,19 @@ class EventBuffer(msgspec.Struct, Generic[Kind]):
     def next_due(self) -> float:
         return min((float(events.due[0]) for events in self.buffered), default=np.inf)
 
+    def before(self, moment: float) -> Kind | None:
+        parts = [events.take(early) for events in self.buffered if (early := events.time < moment).any()]
+        return parts[0].concatenate(parts) if parts else None
+
+    def rewind(self, latest: float) -> None:
+        """No event counts as late any more, and no partition as having got past `latest`."""
+        self.buffered = [events.take(np.argsort(events.time, kind="stable")) for events in self.buffered]
+        for events in self.buffered:
+            events.due = events.time
+        for cursor in self.cursors.values():
+            if (cursor.latest or latest) > latest:
+                cursor.move_to(latest)
+
     def take(self, now: float) -> Kind | None:
         """Events due before `now`, by time, and within a time by key: the order of polls leaves no trace."""
         due, rest = [], []

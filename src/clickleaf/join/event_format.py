@@ -26,8 +26,8 @@ UNCONFIRMED, NO_IMPRESSION = -1.0, -2.0
 FAR_AHEAD = 86_400.0
 """An event this far past its neighbours has a wrong clock."""
 LONG_RUN, SHORT_RUN = 128, 3
-"""The watermark moves on when a short run of events agrees that time has. A leap, of over half the span of the last
-long run, needs all of that or a heartbeat: one device may send dozens of events with a wrong clock."""
+"""The watermark moves on when a short run of events agrees that time has. A leap needs a long run or a heartbeat:
+one device may send dozens of events with a wrong clock."""
 
 
 _UUID_DIGITS = 32

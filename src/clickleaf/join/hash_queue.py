@@ -7,15 +7,17 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from clickleaf.data.batch import Selection
 from clickleaf.join.event_format import UNCONFIRMED
 from clickleaf.runtime.arrays import F64, I32, I64, U64, Bools, require
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.intrinsics import prefetch
 from clickleaf.runtime.jit import kernel
 
-BYTES_PER_ID = 96  # with the queue half empty, as it is after growing
-_JOINED, _LATE, _DUPLICATE, _UNMATCHED = range(4)
+BYTES_PER_ID = 120  # with the queue half empty, as it is after growing
+_JOINED, _LATE, _DUPLICATE, _UNMATCHED, _CONFIRMED = range(5)
 _CONFLICTS_TOLERATED, _CONFLICT_SHARE = 20, 0.02
+_DRAWS = 1 << 20
 
 
 class Counts(msgspec.Struct):
@@ -37,6 +39,33 @@ class Counts(msgspec.Struct):
         return Counts(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
 
+class Clicks(NamedTuple):
+    """One with a slot is no click: it confirms that the impression was shown there."""
+
+    keys: U64
+    time: F64
+    slots: F64
+
+    @classmethod
+    def none(cls) -> "Clicks":
+        return cls(np.empty(0, np.uint64), np.empty(0), np.empty(0))
+
+    @property
+    def real(self) -> int:
+        return int(np.isnan(self.slots).sum())
+
+    def take(self, rows: Selection) -> "Clicks":
+        return Clicks._make(array[rows] for array in self)
+
+    def joined(self, later: "Clicks") -> "Clicks":
+        return Clicks._make(map(np.concatenate, zip(self, later, strict=True)))
+
+
+def draw_of(keys: U64) -> F64:
+    """From 0 to 1. An impression and its clicks are in a sample together or not at all."""
+    return (keys >> np.uint64(1)) % np.uint64(_DRAWS) / _DRAWS
+
+
 class Queue(NamedTuple):
     keys: U64
     contents: U64
@@ -44,6 +73,8 @@ class Queue(NamedTuple):
     delay: F64
     """Seconds to the first click, or NaN."""
     slot: F64
+    waits_from: F64
+    """Its time, or its arrival if its window had closed by then."""
 
 
 class _Index(NamedTuple):
@@ -57,6 +88,7 @@ class HashQueue(msgspec.Struct, dict=True):
     """A click joins the impression with its key if it is at most `window` after it, or `window` before it.
 
     Released impressions stay known for `horizon`, to tell late clicks from orphans and to spot duplicates.
+    Past a limit, only a sample of the older ones do.
     """
 
     window: float
@@ -65,26 +97,25 @@ class HashQueue(msgspec.Struct, dict=True):
     size: int
     released: int
     """The queue's entries up to here have left."""
-    early_keys: U64
-    early_time: F64
-    """Clicks that wait for their impression."""
     counts: Counts
+    early: Clicks = msgspec.field(default_factory=Clicks.none)
+    """Those that wait for their impression."""
+    remembered_share: float = 1.0
+    forgotten_until: float | None = None
+    """The time of the latest impression that is no longer known."""
 
     def __post_init__(self) -> None:
         require(0 <= self.released <= self.size <= len(self.queue.keys), "queue")
         require(all(a.shape == (len(self.queue.keys),) for a in self.queue), "queue")
-        require(self.early_keys.shape == self.early_time.shape == (len(self.early_keys),), "clicks")
+        require(all(a.shape == (len(self.early.keys),) for a in self.early), "clicks")
 
     @classmethod
     def empty(cls, window: float, horizon: float, capacity: int = 1024) -> "HashQueue":
-        return cls(window, max(horizon, window), _blank(capacity), 0, 0, np.empty(0, np.uint64), np.empty(0), Counts())
+        return cls(window, max(horizon, window), _blank(capacity), 0, 0, Counts())
 
     @property
     def waiting(self) -> int:
         return self.size - self.released
-
-    def waiting_clicks(self) -> int:
-        return int(np.count_nonzero(self.queue.delay[self.released : self.size] <= self.window))
 
     @cached_property
     def _index(self) -> _Index:
@@ -92,17 +123,29 @@ class HashQueue(msgspec.Struct, dict=True):
         _reindex(index, self.queue.keys, self.size)
         return index
 
-    def add_impressions(self, keys: U64, contents: U64, time: F64, slots: F64) -> Bools:
+    def add_impressions(
+        self, keys: U64, contents: U64, time: F64, slots: F64, waits_from: F64, most_remembered: float = np.inf
+    ) -> Bools:
         """Queue those that are no duplicates, and say which they are. They must come in time order."""
         if self.size + len(keys) > len(self.queue.keys):
-            self._grow(len(keys), float(time[0]))
+            self._grow(len(keys), float(waits_from.min()), most_remembered)
         accepted = np.empty(len(keys), bool)
         conflicts = _enqueue(self._index, self.queue, self.size, self.horizon, keys, contents, time, accepted)
-        counts, added = self.counts, int(np.count_nonzero(accepted))
-        self.queue.slot[self.size : self.size + added] = slots[accepted]
-        self.size += added
-        counts.duplicate_impressions += len(keys) - added
-        counts.conflicting_impressions += conflicts
+        added = slice(self.size, self.size + int(np.count_nonzero(accepted)))
+        self.queue.slot[added], self.queue.waits_from[added], self.size = (
+            slots[accepted],
+            waits_from[accepted],
+            added.stop,
+        )
+        self.counts.duplicate_impressions += len(keys) - (added.stop - added.start)
+        self.counts.conflicting_impressions += conflicts
+        return accepted
+
+    def may_repeat(self, keys: U64, time: F64) -> Bools:
+        return np.isin(keys, self.queue.keys[: self.size]) | (time <= (self.forgotten_until or -np.inf))
+
+    def require_distinct_keys(self) -> None:
+        counts = self.counts
         if counts.conflicting_impressions > _CONFLICTS_TOLERATED + _CONFLICT_SHARE * (
             counts.impressions + counts.unshown + self.waiting
         ):
@@ -110,40 +153,45 @@ class HashQueue(msgspec.Struct, dict=True):
                 f"{counts.conflicting_impressions:,} impressions share a key with an earlier one but differ from it, "
                 "so the key does not tell impressions apart. Name columns that do, with --key A,B."
             )
-        return accepted
 
-    def _grow(self, more: int, now: float) -> None:
-        remembered = np.flatnonzero(self.queue.time[: self.released] >= now - self.horizon - 2 * self.window)
-        first = int(remembered[0]) if len(remembered) else self.released
-        old, self.size, self.released = self.queue, self.size - first, self.released - first
+    def _grow(self, more: int, now: float, most_remembered: float) -> None:
+        old, kept = self.queue, np.ones(self.size, bool)
+        kept[: self.released] = old.waits_from[: self.released] >= now - self.horizon - 2 * self.window
+        older = slice(0, int(max(self.released - most_remembered / 2, 0)))
+        draws = draw_of(old.keys[older])
+        while np.count_nonzero(kept[older] & (draws < self.remembered_share)) > most_remembered / 2:
+            self.remembered_share /= 2
+        kept[older] &= draws < self.remembered_share
+        if len(forgotten := old.time[: self.size][~kept]):
+            self.forgotten_until = float(forgotten.max())
+        self.size, self.released = self.size - len(forgotten), self.released - len(forgotten)
         self.queue = _blank(2 * (self.size + more))
-        for kept, array in zip(old, self.queue, strict=True):
-            array[: self.size] = kept[first : first + self.size]
+        for before, after in zip(old, self.queue, strict=True):
+            after[: self.size] = before[: len(kept)][kept]
         self.__dict__.pop("_index", None)
 
-    def add_clicks(self, keys: U64, time: F64, slots: F64, now: float) -> tuple[F64, F64]:
-        """Returns the impression's time and the delay of each click that was its impression's first.
-
-        An event with a slot is no click: it confirms that the impression was shown there.
-        """
-        clicks = np.isnan(slots)
-        _confirm(self._index, self.queue, keys[~clicks], time[~clicks] + self.window, slots[~clicks])
-        keys, time = np.concatenate([self.early_keys, keys[clicks]]), np.concatenate([self.early_time, time[clicks]])
-        fates, delays = np.empty(len(keys), np.int64), np.empty(len(keys))
-        _match(self._index, self.queue, self.released, self.window, self.horizon, keys, time, fates, delays)
-        early = (fates == _UNMATCHED) & (time + self.window >= now)
-        self.early_keys, self.early_time = keys[early], time[early]
-        _, late, duplicates, unmatched = np.bincount(fates, minlength=4).tolist()
-        self.counts.late_clicks += late
-        self.counts.duplicate_clicks += duplicates
-        self.counts.orphan_clicks += unmatched - len(self.early_keys)
+    def add_clicks(self, clicks: Clicks, now: float) -> tuple[F64, Clicks]:
+        """Returns the impression's time, the delay and the draw of each click that was its impression's first; and
+        the orphans, which have waited a window for their impression."""
+        clicks = self.early.joined(clicks)
+        fates, delays = np.empty(len(clicks.keys), np.int64), np.empty(len(clicks.keys))
+        _match(self._index, self.queue, self.released, self.window, self.horizon, clicks, fates, delays)
+        unmatched, young = fates == _UNMATCHED, clicks.time + self.window >= now
+        self.early, orphans = clicks.take(unmatched & young), clicks.take(unmatched & ~young)
+        self.counts.late_clicks += int(np.count_nonzero(fates == _LATE))
+        self.counts.duplicate_clicks += int(np.count_nonzero(fates == _DUPLICATE))
+        self.counts.orphan_clicks += orphans.real
         first = fates <= _LATE
-        return time[first] - delays[first], delays[first]
+        return np.stack([clicks.time[first] - delays[first], delays[first], draw_of(clicks.keys[first])]), orphans
+
+    def closing(self, now: float) -> int:
+        """How many impressions `release` would let go of."""
+        return _first_open(self.queue.waits_from, self.released, self.size, now - self.window) - self.released
 
     def release(self, now: float) -> tuple[F64, F64]:
         """Let go of impressions whose window has closed. Returns their delays, NaN without a click, and slots."""
         first = self.released
-        self.released = _first_open(self.queue.time, first, self.size, now - self.window)
+        self.released += self.closing(now)
         delays = self.queue.delay[first : self.released]
         delays = np.where(delays <= self.window, delays, np.nan)
         slots, counts = self.queue.slot[first : self.released].copy(), self.counts
@@ -155,7 +203,7 @@ class HashQueue(msgspec.Struct, dict=True):
 
 
 def _blank(capacity: int) -> Queue:
-    return Queue(np.zeros(capacity, np.uint64), np.zeros(capacity, np.uint64), *np.zeros((3, capacity)))
+    return Queue(np.zeros(capacity, np.uint64), np.zeros(capacity, np.uint64), *np.zeros((4, capacity)))
 
 
 @kernel()
@@ -214,11 +262,11 @@ def _match(
     released: int,
     window: float,
     horizon: float,
-    keys: U64,
-    time: F64,
+    clicks: Clicks,
     fates: I64,
     delays: F64,
 ) -> None:
+    keys, time, slots = clicks
     for row in range(len(keys)):
         entry = _latest_by(index, queue, keys[row], time[row])
         if entry < 0 or time[row] - queue.time[entry] > window:  # or it came just before the key's next impression
@@ -226,20 +274,14 @@ def _match(
         delay = time[row] - queue.time[entry]
         if entry < 0 or not -window <= delay <= horizon:
             fates[row] = _UNMATCHED
+        elif not np.isnan(slots[row]):
+            fates[row], queue.slot[entry] = _CONFIRMED, slots[row]
         elif not np.isnan(queue.delay[entry]):
             fates[row] = _DUPLICATE
         else:
             # A click that was delivered after its impression had left is late, whatever time it bears.
             delay = max(delay, 0.0 if entry >= released else window * (1 + 1e-9) + 1e-9)
             fates[row], queue.delay[entry], delays[row] = _JOINED if delay <= window else _LATE, delay, delay
-
-
-@kernel()
-def _confirm(index: _Index, queue: Queue, keys: U64, time: F64, slots: F64) -> None:
-    for row in range(len(keys)):
-        entry = _latest_by(index, queue, keys[row], time[row])
-        if entry >= 0:
-            queue.slot[entry] = slots[row]
 
 
 @kernel()

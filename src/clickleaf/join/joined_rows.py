@@ -70,7 +70,8 @@ def step(
 ) -> Released[Waiting] | None:
     """In place of the joiner's own. However late a row comes, as after a joiner's death, it is learned."""
     rows, joiner.now = joiner.impressions.take(now), now
-    if not rows or not (rows := rows.take(rows.slot != NO_IMPRESSION)):
+    learned = joiner.hash_queue.forgotten_until or -np.inf
+    if not rows or not (rows := rows.take((rows.slot != NO_IMPRESSION) & (rows.time > learned))):
         return None
     assert rows.delay is not None and rows.coverage is not None
     joiner.counts.impressions += len(rows)

@@ -17,14 +17,18 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from clickleaf.config.streaming import StreamSettings
 from clickleaf.config.training import Config, configure
+from clickleaf.data.readers.json_lines import rows_of
 from clickleaf.data.schema import Schema
 from clickleaf.join import joined_rows
 from clickleaf.join.event_format import EventFormat
 from clickleaf.join.events import RawImpressions, event_fields
 from clickleaf.join.hash_queue import Counts
-from clickleaf.join.reader import Reader, convert_or_set_aside, event_format
+from clickleaf.join.intake import convert_or_set_aside, event_format
+from clickleaf.join.reader import Reader
 from clickleaf.join.transports.base import Decoder, EventBatch, Messages, Position, SourceDownError
-from clickleaf.join.transports.kafka import Kafka, OrderedWriter, client_settings
+from clickleaf.join.transports.kafka import Kafka
+from clickleaf.join.transports.kafka_client import client_settings
+from clickleaf.join.transports.kafka_writers import OrderedWriter
 from clickleaf.join.watermark import PartitionCursor
 from clickleaf.join.windowed import WindowedJoin
 from clickleaf.runtime import progress
@@ -64,8 +68,10 @@ class _Share:
 
     def step(self, now: float) -> list[bytes]:
         joiner = self.joiner
-        joiner.check_memory()
-        released = joiner.step(now, lambda impressions: impressions)
+        _require_room(joiner)
+        if admitted := joiner.take_in(now):
+            joiner.waiting.append(admitted)
+        released = joiner.release(now)
         self._mark(now - joiner.hash_queue.horizon - 3 * joiner.settings.window - joiner.settings.disorder)
         if self.done.sent_until is not None and now <= self.done.sent_until:
             joiner.hash_queue.counts = Counts()
@@ -89,8 +95,18 @@ class _Share:
 
 def _as_they_came(polled: EventBatch, form: EventFormat) -> RawImpressions:
     assert isinstance(polled, Messages)
-    chunk = polled.chunk()
-    return RawImpressions(*event_fields(chunk, form), form.contents(chunk), np.array(polled.as_json(), object))
+    chunk, messages = polled.chunk(), polled.as_json()
+    if chunk.rows != len(messages):
+        messages = [msgspec.json.encode(row) for line in messages for row in rows_of(msgspec.json.decode(line))]
+    return RawImpressions(*event_fields(chunk, form), form.contents(chunk), np.array(messages, object))
+
+
+def _require_room(joiner: WindowedJoin[RawImpressions, RawImpressions]) -> None:
+    if sum(rows.nbytes for rows in joiner.waiting) > joiner.settings.memory_bytes:
+        raise InputError(
+            f"A partition's window needs over the {joiner.settings.memory:g} GB that --memory allows. "
+            "Nothing is lost: run again with more."
+        )
 
 
 class TopicJoiner:
@@ -140,7 +156,8 @@ class TopicJoiner:
 
     def _join_group(self) -> Any:
         settings, topic = client_settings(self._addresses[0])
-        defaults = {"group.id": f"clickleaf-join-{self._writer.topic}", "session.timeout.ms": 10_000}
+        defaults = {"group.id": f"clickleaf-join-{self._writer.topic.name}", "session.timeout.ms": 10_000}
+        defaults |= {"topic.metadata.refresh.interval.ms": 10_000}  # so that a new partition is soon dealt out
         fixed = {"enable.auto.commit": False, "partition.assignment.strategy": "cooperative-sticky"}
         group = Consumer(defaults | settings | fixed)
         group.subscribe([topic], on_assign=lambda *_: setattr(self, "_assigned", True))
@@ -178,11 +195,13 @@ class TopicJoiner:
         for letter in share.reader.dead_letters:
             progress.note(f"Set aside: {letter.decode().rstrip()}")
         share.reader.dead_letters.clear()
+        share.reader.gaps.clear()
         if share.unsaved and self._writer.flush():
             offset, done = (share.cursors[0].position or [0])[0], msgspec.json.encode(share.done).decode()
             with suppress(KafkaException):  # partitions are being dealt again; the next owner repeats a little
                 self._group.commit(
-                    offsets=[TopicPartition(self._sources[0].topic, share.number, offset, done)], asynchronous=False
+                    offsets=[TopicPartition(self._sources[0].topic.name, share.number, offset, done)],
+                    asynchronous=False,
                 )
                 share.unsaved = False
         return now is not None
@@ -190,14 +209,16 @@ class TopicJoiner:
     def _check_partitioning(self) -> None:
         shown, clicked = self._sources
         counts = len(shown.partitions()), len(clicked.partitions())
+        if counts[0] != counts[1] and self._shares:
+            raise SourceDownError(f"{shown.name} and {clicked.name} have not both gained their new partitions")
         if counts[0] != counts[1]:
             raise InputError(
                 f"{shown.name} has {counts[0]} partitions and {clicked.name} has {counts[1]}, so a click would not "
                 "reach the joiner that has its impression. Give both topics the same number."
             )
-        recent = [[source.recent(name, _COMPARED_EVENTS) for name in source.partitions()] for source in self._sources]
+        recent = [[source.newest(name, _COMPARED_EVENTS) for name in source.partitions()] for source in self._sources]
         samples = [next(filter(None, polls), None) for polls in recent]
-        if events := all(samples) and event_format(samples, self._settings, self._config):
+        if events := all(samples) and event_format(samples[:1], samples[1:], self._settings, self._config):
             impressions, clicks = ([_keys(polled, events) for polled in polls] for polls in recent)
             anywhere = np.isin(np.concatenate(clicks), np.concatenate(impressions)).sum()
             misplaced = anywhere - sum(np.isin(*pair).sum() for pair in zip(clicks, impressions, strict=True))

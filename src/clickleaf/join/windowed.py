@@ -1,6 +1,6 @@
 """Joining two streams, a step of event time at a time. Nothing here reads a clock or a source."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -11,30 +11,22 @@ from clickleaf.config.streaming import StreamSettings
 from clickleaf.data.batch import Sliceable
 from clickleaf.join.buffer import EventBuffer
 from clickleaf.join.coverage import coverage
-from clickleaf.join.event_format import NO_IMPRESSION, EventFormat
+from clickleaf.join.event_format import ITEM, NO_IMPRESSION, EventFormat
 from clickleaf.join.events import Events, Impressions
-from clickleaf.join.hash_queue import BYTES_PER_ID, Counts, HashQueue
+from clickleaf.join.hash_queue import BYTES_PER_ID, Clicks, Counts, HashQueue
 from clickleaf.join.watermark import latest_of
 from clickleaf.runtime.arrays import F64
-from clickleaf.runtime.errors import InputError
 
-_COVERAGE_CLICKS = 200_000
-
-
-class MemoryLimitError(InputError):
-    pass
+_COVERAGE_CLICKS, _MOST_ORPHANS = 200_000, 500_000
 
 
-class _Timed(Sliceable, Protocol):
-    @property
-    def time(self) -> F64: ...
-
+class _Rows(Sliceable, Protocol):
     @property
     def nbytes(self) -> int: ...
 
 
 Incoming = TypeVar("Incoming", bound=Impressions)
-Waiting = TypeVar("Waiting", bound=_Timed)
+Waiting = TypeVar("Waiting", bound=_Rows)
 Intervals = Sequence[tuple[float, float]]
 
 
@@ -55,13 +47,24 @@ class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
     now: float | None = None
     waiting: list[Waiting] = []
     """The impressions in the hash queue, as they were prepared."""
-    first_clicks: F64 = msgspec.field(default_factory=lambda: np.empty((2, 0)))
-    """The impressions' times and the delays of recent clicks."""
+    first_clicks: F64 = msgspec.field(default_factory=lambda: np.empty((3, 0)))
+    """The impressions' times, the delays and the draws of a sample of recent clicks."""
+    sampled_clicks: float = 1.0
+    """The share that the sample takes."""
+    orphans: Clicks = msgspec.field(default_factory=Clicks.none)
+    """Their impressions may yet come, late."""
     coverage: float = 1.0
     coverage_at: float = 0.0
     orphan_share: float = 0.0
     late_impressions: int = 0
+    """Dropped, as it is no longer known whether they came before."""
+    misdated_events: int = 0
+    """Dropped, as they were dated over a day into the future."""
     dead_letters: int = 0
+
+    def __post_init__(self) -> None:
+        if len(self.first_clicks) == 2:  # format 1 took every click
+            self.first_clicks = np.pad(self.first_clicks, ((0, 1), (0, 0)))
 
     @classmethod
     def empty(cls, settings: StreamSettings) -> Self:
@@ -71,22 +74,11 @@ class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
     def counts(self) -> Counts:
         return self.hash_queue.counts
 
-    def check_memory(self) -> None:
-        """Before a step, so that a refusal leaves the state whole."""
-        ids, rows = BYTES_PER_ID * self.hash_queue.size, sum(batch.nbytes for batch in self.waiting)
-        if ids + rows > self.settings.memory * 2**30:
-            oldest = float(self.hash_queue.queue.time[0])
-            filled = max((self.now or oldest) - oldest, 1e-3)
-            needed = ids * max(self.settings.horizon / filled, 1) + rows * max(self.settings.window / filled, 1)
-            raise MemoryLimitError(
-                f"At this rate the window and horizon need about {needed / 2**30:.2g} GB, and --memory allows "
-                f"{self.settings.memory:g}. Nothing is lost: run again with more --memory or a shorter --horizon."
-            )
-
     def next_boundary(self) -> float:
         """The first multiple of the interval by which anything can have happened."""
         interval = self.settings.interval
-        closing = self.waiting[0].time[0] + self.settings.window if self.waiting else np.inf
+        queue = self.hash_queue
+        closing = queue.queue.waits_from[queue.released] + self.settings.window if queue.waiting else np.inf
         soonest = min(self.impressions.next_due(), self.clicks.next_due(), closing)
         soonest = max(soonest, -np.inf if self.now is None else self.now + 1e-4)
         return float((soonest // interval + 1) * interval) if soonest < np.inf else np.inf
@@ -95,51 +87,66 @@ class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
         """The time of the last event read."""
         return latest_of([self.impressions.latest(), self.clicks.latest()])
 
-    def step(
-        self, now: float, prepare: Callable[[Incoming], Waiting], distrusted: Intervals = ()
-    ) -> Released[Waiting] | None:
-        """Take in the events due before `now`, and let go of the impressions whose window has closed by then.
+    def take_in(self, now: float, distrusted: Intervals = ()) -> Incoming | None:
+        """Take in the events due before `now`. Returns the new impressions, whose rows must be put among `waiting`.
 
-        `prepare` gives what is to wait of new impressions. Clicks of `distrusted` periods say nothing of coverage.
+        Clicks of `distrusted` periods say nothing of coverage.
         """
-        if (arrived := self.impressions.take(now)) and (admitted := self._admit(arrived)):
-            self.waiting.append(prepare(admitted))
-        self._match(self.clicks.take(now), now)
+        arrived, clicks = self.impressions.take(now), self.clicks.take(now)
+        admitted = self._admit(arrived) if arrived else None
+        self._match(Clicks(clicks.key, clicks.time, clicks.slot) if clicks else Clicks.none(), now)
         if now - self.coverage_at > self.first_clicks.shape[1] / _COVERAGE_CLICKS * 3600:
             self.estimate_coverage(now, distrusted)
         self.now = now
-        return self._release(now)
+        return admitted
 
     def _admit(self, arrived: Incoming) -> Incoming:
-        real = arrived.slot != NO_IMPRESSION
-        # Its click may have been dropped as an orphan.
-        stale = real & (arrived.time < (-np.inf if self.now is None else self.now - self.settings.window))
-        if stale.any() or not real.all():
-            self.late_impressions += int(stale.sum())
-            arrived = arrived.take(real & ~stale)
-        accepted = self.hash_queue.add_impressions(arrived.key, arrived.content, arrived.time, arrived.slot)
+        """An impression that comes after its window has closed waits a whole one from now, and finds its orphan."""
+        queue, now = self.hash_queue, -np.inf if self.now is None else self.now
+        real, late = arrived.slot != NO_IMPRESSION, arrived.time < now - self.settings.window
+        unknown = real & late & (arrived.time <= (queue.forgotten_until or -np.inf))
+        self.late_impressions += int(unknown.sum())
+        if not (wanted := real & ~unknown).all():
+            arrived, late = arrived.take(wanted), late[wanted]
+        waits_from, most = np.where(late, now, arrived.time), self.settings.memory_bytes / 8 / BYTES_PER_ID
+        accepted = queue.add_impressions(arrived.key, arrived.content, arrived.time, arrived.slot, waits_from, most)
+        if not self.counts.impressions and self.form and ITEM not in self.form.key:  # later ones are retried requests
+            queue.require_distinct_keys()
+        if (late & accepted).any():
+            found = np.isin(self.orphans.keys, arrived.key[late & accepted])
+            self.counts.orphan_clicks -= (awaited := self.orphans.take(found)).real
+            queue.early, self.orphans = queue.early.joined(awaited), self.orphans.take(~found)
         return arrived if accepted.all() else arrived.take(accepted)
 
-    def _match(self, clicks: Events | None, now: float) -> None:
-        hash_queue = self.hash_queue
-        if clicks or len(hash_queue.early_keys):
-            orphans, early = hash_queue.counts.orphan_clicks, len(hash_queue.early_keys)
-            keys = clicks.key if clicks else np.empty(0, np.uint64)
-            time, slots = (clicks.time, clicks.slot) if clicks else np.empty((2, 0))
-            firsts, count = hash_queue.add_clicks(keys, time, slots, now), int(np.isnan(slots).sum())
-            self.first_clicks = np.concatenate([self.first_clicks, firsts], axis=1)[:, -_COVERAGE_CLICKS:]
-            unmatched = max(hash_queue.counts.orphan_clicks - orphans + len(hash_queue.early_keys) - early, 0)
-            self.orphan_share += (unmatched - count * self.orphan_share) / (count + 30)
+    def _match(self, clicks: Clicks, now: float) -> None:
+        queue = self.hash_queue
+        if not len(clicks.keys) and not len(queue.early.keys):
+            return
+        early = queue.early.real
+        firsts, orphans = queue.add_clicks(clicks, now)
+        unmatched = max(orphans.real + queue.early.real - early, 0)
+        self.orphan_share += (unmatched - clicks.real * self.orphan_share) / (clicks.real + 30)
+        if len(orphans.keys):
+            recent = np.flatnonzero((orphans := self.orphans.joined(orphans)).time >= now - queue.horizon)
+            self.orphans = orphans.take(recent[-_MOST_ORPHANS:])
+        self.sampled_clicks = min(self.sampled_clicks, queue.remembered_share)
+        self.first_clicks = np.concatenate([self.first_clicks, firsts[:, firsts[2] < self.sampled_clicks]], axis=1)
 
     def estimate_coverage(self, now: float, distrusted: Intervals) -> None:
-        time, delays = self.first_clicks
-        trusted = time >= now - max(self.settings.retention, 2 * self.settings.horizon)
+        """The sample is thinned by impression: the latest clicks would hold only the slow ones of old impressions."""
+        time, delays, draws = self.first_clicks
+        recent = time >= now - max(self.settings.retention, 2 * self.settings.horizon)
+        while np.count_nonzero(kept := recent & (draws < self.sampled_clicks)) > _COVERAGE_CLICKS and draws[kept].any():
+            self.sampled_clicks /= 2
+        self.first_clicks, self.coverage_at = self.first_clicks[:, kept], now
         for start, end in distrusted:
-            trusted &= (time < start) | (time >= end)
-        self.coverage = coverage(now - time[trusted], delays[trusted], self.settings.window, self.hash_queue.horizon)
-        self.coverage_at = now
+            kept &= (time < start) | (time >= end)
+        window = self.settings.window
+        working = (delays[kept] <= window).any()  # or else a clock is off, which the guard must see
+        self.coverage = coverage(now - time[kept], delays[kept], window, self.hash_queue.horizon) if working else 1.0
 
-    def _release(self, now: float) -> Released[Waiting] | None:
+    def release(self, now: float) -> Released[Waiting] | None:
+        """Let go of the impressions whose window has closed."""
         delays, slots = self.hash_queue.release(now)
         parts, wanted = [], len(delays)
         while wanted:
@@ -148,3 +155,10 @@ class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
             self.waiting[:1] = [] if len(oldest) <= wanted else [oldest.take(slice(wanted, None))]
             wanted -= len(parts[-1])
         return Released(parts[0].concatenate(parts), delays, slots) if parts else None
+
+    def rewind(self, first: float, latest: float) -> None:
+        """A wrong clock had moved time on. It goes back to the events that came since, from `first` to `latest`."""
+        self.now = self.coverage_at = first
+        np.minimum(self.hash_queue.queue.waits_from, first, out=self.hash_queue.queue.waits_from)
+        for buffer in (self.impressions, self.clicks):
+            buffer.rewind(latest)

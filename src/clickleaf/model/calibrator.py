@@ -27,6 +27,10 @@ class Segments(msgspec.Struct, dict=True):
     def __call__(self, batch: Batch) -> F64:
         return np.asarray(self._table.look_up(batch.keys, self.columns).sum(axis=0, dtype=np.float64))
 
+    def check(self, schema: Schema) -> None:
+        require(self.columns.ndim == 1 and within(self.columns, len(schema.key_columns)), "segments")
+        require(self.keys.shape == self.offsets.shape == (self.keys.size,) and self.keys.all(), "segments")
+
 
 class Calibrator(msgspec.Struct):
     curve: F64 = msgspec.field(default_factory=lambda: np.empty(0))
@@ -35,7 +39,15 @@ class Calibrator(msgspec.Struct):
 
     def check(self, schema: Schema) -> None:
         check_curve(self.curve)
-        if segments := self.segments:
-            require(segments.columns.ndim == 1 and within(segments.columns, len(schema.key_columns)), "segments")
-            require(segments.keys.shape == segments.offsets.shape == (segments.keys.size,), "segments")
-            require(segments.keys.all(), "segments")
+        if self.segments:
+            self.segments.check(schema)
+
+
+class Level(msgspec.Struct):
+    """Changes of rate that a stream has followed. They stay apart from the weights, so that they can end at once."""
+
+    overall: float = 0.0
+    segments: Segments | None = None
+
+    def __call__(self, batch: Batch) -> F64 | float:
+        return self.overall + self.segments(batch) if self.segments else self.overall

@@ -9,6 +9,7 @@ import numpy as np
 
 from clickleaf.data import sampling
 from clickleaf.data.batch import PIECE_ROWS, Batch, in_pieces
+from clickleaf.data.column_kinds import with_ids_hashed
 from clickleaf.data.log import Log
 from clickleaf.data.records import plain_batch
 from clickleaf.data.source import Data
@@ -22,13 +23,14 @@ from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Examples
 from clickleaf.learners.online import Update, predict_then_learn
 from clickleaf.metrics import logit, sigmoid
+from clickleaf.model.calibrator import Level
 from clickleaf.model.head import Head, HeadOutput
 from clickleaf.model.model import Model
+from clickleaf.model.probe import draw_probe
 from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F32, F64, U8, require, within
 from clickleaf.runtime.errors import InputError
 
-_PROBE_ROWS = 256
 _LEAST_GRACE, _LEAST_FADE = 15 * 60, 2 * 3600
 
 HeadExamples = list[Examples | None]
@@ -54,10 +56,13 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     history: History | None = None
     position_bias: PositionBias | None = msgspec.field(default=None, name="slots")
     probe: Batch | None = None
-    """A few training rows as keys and numbers, without labels: for vetting a model, and as typical contexts."""
+    """Typical rows, none of them real: for vetting and explaining a model, and as contexts."""
     sketch: Sketch | None = None
     volatility: float = 0.0
     """How far an hour's clicks strayed from the steady head's expectation in training, as a log ratio."""
+    level: Level | None = None
+    learned_at: float | None = None
+    """The event time at which a stream last had it learn a row."""
 
     def __post_init__(self) -> None:
         width = self.treatments.width if self.treatments else None
@@ -68,6 +73,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         if self.probe is not None:
             self.schema.check(self.probe)
         require(within(np.array(self.grouping.places), len(self.schema.key_columns)), "groups")
+        if self.level and self.level.segments:
+            self.level.segments.check(self.schema)
         if self.design:
             self.design.check(self.schema, width or 0)
         self.steady.check(self.schema, width, self.learns)
@@ -91,13 +98,17 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         static = self.treatments.variables(self.schema) if self.treatments else []
         return static + self.history.variables(self.schema) if static and self.history and fresh else static
 
-    def read(self, batch: Batch) -> Batch:
+    def _with_offsets(self, batch: Batch) -> Batch:
         batch = with_position_bias(batch, self.position_bias)
+        return replace(batch, offset=batch.offset + self.level(batch)) if self.level else batch
+
+    def read(self, batch: Batch) -> Batch:
+        batch = self._with_offsets(batch)
         return replace(batch, history=self.history.read(batch)) if self.history else batch
 
     def read_and_count(self, batch: Batch) -> Batch:
         """`read` for labelled rows in time order. It also counts them, each once its label delay has passed."""
-        batch = with_position_bias(batch, self.position_bias)
+        batch = self._with_offsets(batch)
         return replace(batch, history=self.history.read_and_count(batch)) if self.history else batch
 
     def matrices(self, batch: Batch, folds: U8 | None = None) -> list[F32 | None]:
@@ -173,11 +184,6 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 if head.last and examples:
                     predict_then_learn(head.last.learner, Update.of(examples))
 
-    def keep_probe(self, sample: Batch) -> None:
-        rows = sample.take(np.linspace(0, len(sample) - 1, min(len(sample), _PROBE_ROWS)).astype(np.intp))
-        blank = self.schema.blank_batch(rows.time, rows.slot)
-        self.probe = replace(blank, numbers=rows.numbers, keys=rows.keys, bags=rows.bags)
-
     def learn_all(self, batches: Iterable[Batch]) -> None:
         read = (self.sampled(self.read_and_count(batch)) for batch in batches)
         self.learn(parallel.in_order(self.examples, read, self.config.threads))
@@ -218,7 +224,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     def snapshot(self) -> Self:
         fresh = self.fresh and self.fresh.snapshot()
         history = self.history and self.history.snapshot()
-        return msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
+        taken = msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
+        if self.schema.rules < 2 and self.learns:  # format 1 kept real rows, and ids as text
+            taken.probe = self.probe and draw_probe(self.schema, self.probe)
+            taken.schema = msgspec.structs.replace(self.schema, columns=list(map(with_ids_hashed, self.schema.columns)))
+        return taken
 
 
 def _blend(freshness: F64, of_head: Callable[[int], F64]) -> F64:

@@ -20,7 +20,11 @@ FORMAT_VERSION = 2
 _WORTH_PACKING = 1 << 14
 
 
-def write(path: PathLike, state: Any, pack: bool = True) -> str:
+class DamagedFileError(InputError):
+    """Or it is gone."""
+
+
+def write(path: PathLike, state: Any, pack: bool = True, private: bool = False) -> str:
     """Arrays anywhere in `state` become tensors. With `pack`, those that are mostly zeros lose their zero rows."""
     tensors: dict[str, Array] = {}
 
@@ -37,7 +41,7 @@ def write(path: PathLike, state: Any, pack: bool = True) -> str:
     structure = msgspec.json.encode(state, enc_hook=stash).decode()
     version = checksum(structure, tensors)
     header = {"format": FORMAT_VERSION, "checksum": version, "state": structure}
-    with replacing(path) as temporary:
+    with replacing(path, private) as temporary:
         temporary.touch()
         mode = stat.S_IMODE(temporary.stat().st_mode)  # safetensors would make the file private
         try:
@@ -76,7 +80,7 @@ def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] = lambda
     `from_format_1` rewrites the structure of an older file, apart from its models.
     """
     if not stores.is_file(str(path)):
-        raise InputError(f"{path}: no such model file.")
+        raise DamagedFileError(f"{path}: no such model file.")
     try:
         with stores.local_copy(str(path)) as local, safetensors.safe_open(local, "np") as file:
             header = msgspec.json.decode((file.metadata() or {})["clickleaf"], type=_Header)
@@ -94,7 +98,9 @@ def read(path: PathLike, kind: Any, from_format_1: Callable[[Any], Any] = lambda
     except InputError:
         raise
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError, ArithmeticError) as error:
-        raise InputError(f"{path} is damaged, or is no clickleaf model ({error}). Copy or train it again.") from None
+        raise DamagedFileError(
+            f"{path} is damaged, or is no clickleaf model ({error}). Copy or train it again."
+        ) from None
 
 
 def _unstasher(tensor: Callable[[str], Array]) -> Any:
@@ -104,7 +110,9 @@ def _unstasher(tensor: Callable[[str], Array]) -> Any:
             raise ValueError(f"expected {dtype.__name__}, found {stored.dtype}")
         shape = (reference.get("rows", len(stored)), *stored.shape[1:])
         array = allocate(shape, stored.dtype, "This model", "Open it on a larger machine.")
-        if "rows" in reference:
+        if "fill" in reference:  # a migration's new array, shaped like an old one
+            array[:] = float(reference["fill"])
+        elif "rows" in reference:
             array[np.unpackbits(tensor(reference["array"] + ".rows"), count=len(array)).view(bool)] = stored
         else:
             array[:] = stored

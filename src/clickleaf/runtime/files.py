@@ -1,15 +1,20 @@
 """Writing a file so that readers see the old one or the whole new one."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError, without_secrets
 
 PathLike = str | os.PathLike[str]
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+TEMPORARY = re.compile(r"\.[0-9a-f]{12}\..+|\.tmp[A-Za-z0-9]{6}")
+"""The names that `replacing` and safetensors leave behind when they are killed."""
 
 
 def check_output(path: PathLike, inputs: Iterable[str] = ()) -> None:
@@ -35,8 +40,8 @@ def _check_url(address: str, inputs: Iterable[str]) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of `path` if the block succeeds."""
+def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` if the block succeeds. `private` is for its owner."""
     check_output(path)
     if stores.is_url(path):
         with stores.stand_in(str(path)) as temporary:
@@ -52,8 +57,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
+        if private or target.exists():
+            temporary.chmod(PRIVATE_FILE if private else target.stat().st_mode)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -62,3 +67,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def absolute(path: PathLike) -> str:
     """As another process would have to name it."""
     return str(path if stores.is_url(path) else Path(path).absolute())
+
+
+def open_private(path: PathLike, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, PRIVATE_FILE)
+
+
+def try_lock(file: IO[Any] | int) -> bool:
+    """The system lets go of the lock when the file is closed, however the process ends."""
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

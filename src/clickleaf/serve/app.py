@@ -68,8 +68,10 @@ class Service:
             "/v1/status": lambda: _json(self._model() | {"history": worker.status().history}),
             "/metrics": lambda: Response(prometheus_client.generate_latest(self._metrics), media_type="text/plain"),
             "/openapi.json": lambda: _json(openapi.document()),
-            "/health/live": lambda: _json({"live": True}),
-            "/health/ready": lambda: _json({"ready": True}),  # a worker takes no connection before it is warm
+            "/health/live": lambda: _json({"live": True} | self._trouble()),
+            "/health/ready": lambda: _json(
+                {"ready": True} | self._trouble()
+            ),  # a worker takes no connection before it is warm
         }
         routes = [Route(path, self._guarded(path, _getting(make))) for path, make in pages.items()]
         for name, (kind, _) in openapi.POSTS.items():
@@ -84,6 +86,12 @@ class Service:
             routes.append(Route("/demo/clicks", self._guarded("/demo/clicks", self._toggle_clicks), methods=["POST"]))
         return routes
 
+    def _trouble(self) -> dict[str, str]:
+        """Health stays 200 while it can rank: a broker's outage must not take a whole fleet out of service."""
+        status = self.worker.status()
+        problem = status.problem or (status.refused and f"A new model was refused: {status.refused}")
+        return {"problem": problem} if problem else {}
+
     def _model(self) -> dict[str, Any]:
         ranker, status, settings = self.worker.ranker, self.worker.status(), self.worker.settings
         return {
@@ -94,6 +102,7 @@ class Service:
             "required": ranker.model.schema.required_features,
             "pinned": bool(settings.pin),
             "refused": status.refused,
+            "problem": status.problem,
             "stream": status.stream,
             "demo": {"broken": (self.worker.folder / "broken").exists()} if settings.demo else None,
         }

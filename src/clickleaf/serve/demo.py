@@ -25,7 +25,7 @@ _CANDIDATES, _SHOWN = 8, 3
 
 def live_demo(port: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        options = {"model": f"{folder}/model", "port": port, "state": f"{folder}/state", "window": "2s"}
+        options = {"model": f"{folder}/model", "port": port, "state": f"{folder}/state", "learning": {"window": "2s"}}
         settings = parse(ServerSettings, given(options) | {"learn": True, "demo": True})
         progress.note("Training a first model on a little traffic, so that it has much left to learn.")
         log = pa.concat_tables(_WORLD.log(5000))

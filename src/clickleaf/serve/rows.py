@@ -7,12 +7,12 @@ from typing import Any
 from clickleaf.data.batch import Batch
 from clickleaf.data.parsing.arrow import plain_columns
 from clickleaf.data.parsing.chunk import Chunk, fold
-from clickleaf.data.readers.frames import to_arrow
+from clickleaf.data.readers.frames import sharing_long_texts
 from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.errors import InputError, shown
 
-_DEEPEST = 4
+_DEEPEST, _MOST_ENTRIES = 4, 5_000_000
 _ABSENT = object()
 
 
@@ -23,11 +23,20 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
     context = _respelled(schema, shared)
     whole_rows = (_merged(context, _respelled(schema, row)) for row in rows)
     features = [features_of(schema, row, f"{what}[{n}]") for n, row in enumerate(whole_rows)]
+    if (entries := len(rows) * sum(_entries(context.get(c.name)) for c in schema.bag_columns)) > _MOST_ENTRIES:
+        raise InputError(
+            f"The context's lists and words, times the {what}, are {entries:,}. The limit is {_MOST_ENTRIES:,}."
+        )
     try:
-        columns = plain_columns({name: to_arrow([row[name] for row in features]) for name in features[0]})
+        columns = plain_columns({name: sharing_long_texts([row[name] for row in features]) for name in features[0]})
         return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
     except (UnicodeError, NotImplementedError) as error:
         raise InputError(f"{what}: {error}") from None
+
+
+def _entries(value: Any) -> int:
+    """Text counts as a word for every few letters."""
+    return len(value) if isinstance(value, list) else len(value) // 6 if isinstance(value, str) else 0
 
 
 def in_context(schema: Schema, shared: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:

@@ -30,20 +30,12 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
         with needs_extra("serve"):  # after the environment is set: prometheus-client reads it on import
             import uvicorn
 
-            from clickleaf.serve import app, instruments, supervisor
+            from clickleaf.serve import app, connections, instruments, supervisor
 
         instruments.log_as_json()
         supervising = supervisor.Supervisor(settings, folder)
 
-        def supervise() -> None:
-            while not stopping.wait(0.1):
-                try:
-                    supervising.supervise()
-                except OSError as error:
-                    log.error("upkeep failed", extra={"fields": {"error": str(error)}})
-            supervising.stop()
-
-        threads = [threading.Thread(target=supervise)]
+        threads = [threading.Thread(target=supervising.run, args=(stopping,))]
         threads += [threading.Thread(target=alongside, args=(folder, stopping))] if alongside else []
         # One worker is made here, so that bad input is an error message. Uvicorn makes several by name.
         application = app.create() if settings.workers == 1 else "clickleaf.serve.app:create"
@@ -58,6 +50,7 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
                 host=settings.host,
                 port=settings.port,
                 workers=settings.workers,
+                http=connections.Connection,
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
@@ -78,6 +71,8 @@ def _check(settings: ServerSettings) -> None:
         )
     if settings.learn != bool(settings.state):
         raise InputError("--learn and --state go together.")
+    if not settings.learn and (settings.publish or settings.learning.keys() - {"window"}):
+        raise InputError(f"--{next(iter(settings.learning.keys() - {'window'}), 'publish')} needs --learn.")
     if bool(settings.impressions) != bool(settings.clicks):
         raise InputError("Give both --impressions and --clicks.")
     if settings.state and (settings.impressions or settings.follow):
@@ -88,11 +83,10 @@ def _check(settings: ServerSettings) -> None:
         Catalog(settings.catalog)
     if settings.state:
         from clickleaf.config.streaming import StreamSettings
+        from clickleaf.config.training import Config
         from clickleaf.stream.commands import learning_model
         from clickleaf.stream.state.folder import StateFolder
 
         with StateFolder(settings.state) as folder:
-            if not folder.checkpoint.exists():
-                StreamSettings.of(learning_model(settings.model).config, window=settings.window)
-        for events in filter(None, settings.sinks()):
-            Path(events).mkdir(parents=True, exist_ok=True)
+            config = Config() if folder.checkpoint.exists() else learning_model(settings.model).config
+        StreamSettings.of(config, **settings.learning)

@@ -3,6 +3,7 @@
 import msgspec
 
 FOLDER_VARIABLE = "CLICKLEAF_SERVE_FOLDER"
+LAST_ERROR = "learner-error"
 
 
 class ServerStatus(msgspec.Struct):
@@ -10,7 +11,13 @@ class ServerStatus(msgspec.Struct):
 
     version: str
     loaded_at: float
+    started_at: float
     refused: str | None = None
     """Why the newest model was not taken."""
+    learned_at: float | None = None
+    """When the model last learned a row from a stream."""
+    problem: str | None = None
+    """What is wrong with the learner, or with storing and sending events."""
+    spooled_bytes: int = 0
     stream: dict[str, object] = {}
     history: list[dict[str, float | None]] = []

@@ -9,23 +9,22 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from starlette.concurrency import run_in_threadpool
 
 from clickleaf.config.serving import ServerSettings
-from clickleaf.join.event_format import ITEM, REQUEST, SHOWN, SHOWN_AT, TIME
-from clickleaf.join.events import LOGGED_P, READINGS
+from clickleaf.join.event_format import ITEM, REQUEST, SHOWN_AT, TIME
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.errors import InputError
 from clickleaf.serve import instruments
 from clickleaf.serve.catalog import Catalog
+from clickleaf.serve.event_files import EventFile, NoRoomError
+from clickleaf.serve.events import encode_lines, impression_lines
 from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking
-from clickleaf.serve.ranking import Ranked, Ranker
-from clickleaf.serve.rows import features_of
-from clickleaf.serve.sinks import Sink, open_sink
+from clickleaf.serve.ranking import Ranker
 from clickleaf.serve.status import ServerStatus
 
 log = logging.getLogger("clickleaf")
+_RETRY_SECONDS = 5.0
 _TOWER_SECONDS = 600.0  # the first stage only shortlists, so it can be older than the model
 
 
@@ -40,7 +39,8 @@ class Worker:
         self.folder = folder
         self.settings = msgspec.json.decode((folder / "settings").read_bytes(), type=ServerSettings)
         self._catalog = Catalog(self.settings.catalog) if self.settings.catalog else None
-        self._impressions, self._clicks = (open_sink(where) if where else None for where in self.settings.sinks())
+        files = (EventFile(sink.folder, sink.room) for sink in self.settings.sinks())
+        self._impressions, self._clicks = next(files, None), next(files, None)
         self._towers_made = 0.0
         self.ranker = self._load(self.status().version, None)
         self._shadow = Ranker(*file.map_in(folder / "shadow", ClickModel)) if self.settings.shadow else None
@@ -78,6 +78,9 @@ class Worker:
                     self.ranker = self._load(version, self.ranker)
             except (InputError, OSError) as error:  # a still newer version has replaced it
                 log.info("model not loaded", extra={"fields": {"error": str(error)}})
+            except Exception:
+                log.exception("model not loaded")
+                time.sleep(_RETRY_SECONDS)
 
     async def predict(self, request: Predict) -> Predictions:
         ranker = self.ranker
@@ -92,9 +95,10 @@ class Worker:
             rows = [ranked.features(row) for row in ranked.order.tolist()]
             shadow = self._compare_with_shadow(rows, np.array([item.p for item in ranked.items]))
             if self._impressions:
-                await _write(
-                    self._impressions, _impression_events(ranker, request_id, request.shown, ranked, rows, shadow)
-                )
+                try:
+                    self._impressions.write(impression_lines(ranker, request_id, request.shown, ranked, rows, shadow))
+                except NoRoomError:  # a broker's long outage costs some learning, and no ad
+                    instruments.EVENTS_DROPPED.inc(len(rows))
         return Ranking(request_id, ranker.version, ranked.items if ranked else [])
 
     def _compare_with_shadow(self, rows: list[dict[str, Any]], p: np.ndarray) -> list[float] | None:
@@ -112,45 +116,18 @@ class Worker:
     async def impression(self, request: Impression) -> None:
         now = time.time()
         shown = enumerate(request.items, 1)
-        await self._record(
-            [{REQUEST: request.request_id, ITEM: item, TIME: now, SHOWN_AT: slot} for slot, item in shown]
-        )
+        self._record([{REQUEST: request.request_id, ITEM: item, TIME: now, SHOWN_AT: slot} for slot, item in shown])
 
     async def click(self, request: Click) -> None:
-        await self._record([{REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}])
+        self._record([{REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}])
 
-    async def _record(self, events: list[dict[str, Any]]) -> None:
+    def _record(self, events: list[dict[str, Any]]) -> None:
         if not self._clicks:
             raise NotLoggingError(
                 "This server keeps no events. Start it with --learn, or with --impressions and --clicks."
             )
-        await _write(self._clicks, events)
+        self._clicks.write(encode_lines(events))
 
 
 class NotLoggingError(Exception):
     pass
-
-
-async def _write(sink: Sink, events: list[dict[str, Any]]) -> None:
-    if sink.blocks:
-        await run_in_threadpool(sink.write, events)
-    elif events:
-        sink.write(events)
-
-
-def _impression_events(
-    ranker: Ranker, request_id: Any, shown: bool, ranked: Ranked, rows: list[dict[str, Any]], shadow: list[float] | None
-) -> list[dict[str, Any]]:
-    """Event time is the server's clock, as it is for clicks, whatever time the features gave."""
-    now, events, schema = time.time(), [], ranker.model.schema
-    for slot, (item, row, place) in enumerate(zip(ranked.items, rows, ranked.order.tolist(), strict=True)):
-        event = features_of(schema, row, "candidates")
-        event |= {REQUEST: request_id, ITEM: item.item_id, TIME: now, schema.config.time or TIME: now}
-        event |= {SHOWN: shown, SHOWN_AT: slot + 1, LOGGED_P: item.p, "model_version": ranker.version}
-        event["propensity"] = float(ranked.propensities[slot])
-        if ranker.model.history:
-            event[READINGS] = ranked.batch.history[:, place].tolist()
-        if shadow:
-            event["shadow_p"] = shadow[slot]
-        events.append(event)
-    return events

@@ -2,43 +2,47 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import msgspec
 import numpy as np
 
 from clickleaf.config.streaming import StreamSettings
-from clickleaf.data.batch import Batch
 from clickleaf.data.parsing.times import spell
 from clickleaf.data.schema import MAX_COLUMNS
 from clickleaf.features.offsets import PositionBias, with_position_bias
 from clickleaf.join import joined_rows
 from clickleaf.join.event_format import UNCONFIRMED, EventFormat, has_events
 from clickleaf.join.events import ParsedImpressions, parse_impressions
+from clickleaf.join.reader import Gap
 from clickleaf.join.transports.base import EventBatch
 from clickleaf.join.windowed import Intervals, Released, WindowedJoin
-from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime import progress
 from clickleaf.runtime.arrays import F64
-from clickleaf.stream.guard.checks import watch
-from clickleaf.stream.guard.guard import Fault, Guard
-from clickleaf.stream.regrowth import Regrowth
+from clickleaf.stream.guard.guard import Guard
+from clickleaf.stream.guard.timeline import Period, Timeline
+from clickleaf.stream.regrowth import Regrowth, RegrowthError
 from clickleaf.stream.scored_rows import ScoredRows, score_impressions
 from clickleaf.stream.state.folder import StateFolder
 from clickleaf.stream.trainer import Trainer
+from clickleaf.stream.troubles import Troubles
+from clickleaf.stream.waiting import Joiner, Spill
 
 _LONGEST_HOLD = 3 * 3600.0
 
 
 class Loop(msgspec.Struct):
-    joiner: WindowedJoin[ParsedImpressions, ScoredRows]
+    joiner: Joiner
     trainer: Trainer
-    guard: Guard | None = None
-    """It is made from the first rows. With the guard off, it still keeps the operator's exclusions."""
+    guard: Guard
+    """Switched off, it still keeps the operator's exclusions."""
     held: list[ScoredRows] = []
     """Released rows that wait for the guard to make up its mind."""
+    spill: Spill = msgspec.field(default_factory=Spill)
     regrowth: Regrowth | None = None
     tree_swaps: int = 0
+    troubles: Troubles = msgspec.field(default_factory=Troubles)
     dead_letter_bytes: int = 0
     commands_done: list[str] = []
     last_joined: dict[int, tuple[float, int]] = {}
@@ -46,16 +50,30 @@ class Loop(msgspec.Struct):
     fields: list[str] = []
     """Those that impressions have had, which another model may need."""
 
+    @classmethod
+    def begin(cls, model: ClickModel, settings: StreamSettings) -> "Loop":
+        return cls(WindowedJoin.empty(settings), Trainer(model), Guard(Timeline.of(model)))
+
     @property
     def model(self) -> ClickModel:
         return self.trainer.model
 
     @property
+    def timeline(self) -> Timeline:
+        return self.guard.timeline
+
+    @property
     def settings(self) -> StreamSettings:
         return self.joiner.settings
 
+    def configure(self, settings: StreamSettings) -> None:
+        self.joiner.settings, self.joiner.hash_queue.horizon = settings, max(settings.horizon, settings.window)
+        self.regrowth = self.regrowth if settings.regrow else None
+        if not settings.guard and self.trainer.learned_until:
+            self.guard.switch_off(self.trainer.learned_until + 1e-6)
+
     def files(self) -> set[str]:
-        kept = {file.name for file in (*self.trainer.log_files, *self.trainer.points)}
+        kept = {file.name for file in (*self.trainer.log_files, *self.trainer.points, *self.spill.files)}
         return kept | set(self.regrowth.files if self.regrowth else ())
 
     def parse(self, polled: EventBatch, form: EventFormat) -> ParsedImpressions:
@@ -72,25 +90,40 @@ class Loop(msgspec.Struct):
 
     def step(self, now: float, folder: StateFolder) -> None:
         """Take in the events due before `now`, and learn from the impressions whose window has closed by then."""
-        joiner, score = self.joiner, partial(score_impressions, self.model)
-        before = now if joiner.now is None else joiner.now
-        if self.settings.joined:
-            released = joined_rows.step(joiner, now, score)
-        else:
-            released = joiner.step(now, score, self._distrusted())
+        joiner, settings, trainer = self.joiner, self.settings, self.trainer
+        before, missed = now if joiner.now is None else joiner.now, self._misses()
+        released = self._join(now, folder)
         if released and (labelled := self._labelled(released)):
-            self._guard_and_learn(labelled, now, folder)
-        elif self.model.history and self.trainer.logged and not self.held and not self.ensure_guard().open_faults:
+            self._guard_and_learn(labelled, self._misses() - missed, now, folder)
+        elif self.model.history and trainer.logged and not self.held and not self._distrusted(now):
             self.model.history.known_until = now
         self._regrow(before, now, folder)
-        self.trainer.expire(now - self.settings.retention)
+        trainer.expire(now - settings.retention, settings.disk_bytes, self.timeline, folder)
+        self.timeline.forget(now - settings.retention)
+        self.model.level = self.timeline.level()
+        self.troubles.pass_time(joiner, now - before)
+        while folder.damaged:
+            self.troubles.note(f"{folder.damaged.pop()} is damaged or gone, and was passed over.", now)
 
-    def _forget_leaves(self) -> None:
+    def _join(self, now: float, folder: StateFolder) -> Released[ScoredRows] | None:
+        joiner, score = self.joiner, partial(score_impressions, self.model)
+        if self.settings.joined:
+            return joined_rows.step(joiner, now, score)
+        if admitted := joiner.take_in(now, self._distrusted()):
+            self.spill.put(score(admitted), joiner, self.trainer, folder)
+        self.spill.bring_back(joiner.hash_queue.closing(now), joiner, self.trainer, folder)
+        return joiner.release(now)
+
+    def _misses(self) -> F64:
+        return np.array([self.joiner.counts.orphan_clicks, self.joiner.counts.late_clicks], np.float64)
+
+    def forget_leaves(self) -> None:
         for parts in (self.joiner.waiting, self.held):
             parts[:] = map(ScoredRows.without_leaves, parts)
 
-    def _distrusted(self) -> Intervals:
-        return [(fault.start, fault.end or np.inf) for fault in (self.guard.faults if self.guard else ())]
+    def _distrusted(self, after: float = -np.inf) -> Intervals:
+        periods = (period for period in self.timeline.periods if period.treatment == "set aside" and not period.ids)
+        return [(period.start, period.end or np.inf) for period in periods if (period.end or np.inf) > after]
 
     def _labelled(self, released: Released[ScoredRows]) -> ScoredRows:
         scored, slots = released.impressions, released.slots
@@ -101,60 +134,80 @@ class Loop(msgspec.Struct):
         usable = (slots != UNCONFIRMED) & (scored.rows.trials > 0)  # rows from before an `adopt` may lack its columns
         return scored if usable.all() else scored.take(usable)
 
-    def ensure_guard(self, sample: Batch | None = None) -> Guard:
-        if self.guard is None:
-            columns = len(self.model.schema.number_columns)
-            known = (values[~np.isnan(values)] for values in (sample.numbers if sample else np.empty((columns, 0))))
-            medians = np.array([np.median(values) if len(values) else 0.0 for values in known])
-            self.guard = Guard.watching(self.model.schema, medians, self.model.volatility)
-        return self.guard
-
-    def _expected(self, scored: ScoredRows) -> F64:
-        return sigmoid(scored.expected) * scored.rows.trials * self.joiner.coverage
-
-    def _guard_and_learn(self, released: ScoredRows, now: float, folder: StateFolder) -> None:
-        guard, joiner = self.ensure_guard(released.rows), self.joiner
+    def _guard_and_learn(self, released: ScoredRows, misses: F64, now: float, folder: StateFolder) -> None:
         self.held.append(released)
         if self.settings.guard:
-            were_open = guard.open_faults
-            coming = [joiner.hash_queue.waiting_clicks(), sum(self._expected(rows).sum() for rows in joiner.waiting)]
-            fault = watch(guard, released.rows, self._expected(released), joiner.orphan_share, np.array(coming))
-            for healed in (healed for healed in were_open if healed.end is not None):
-                progress.note(f"{spell(now, 'UTC')}: healthy again, after: {healed.reason}")
-            if fault:
-                progress.note(f"{spell(now, 'UTC')}: the guard tripped. {fault.reason}")
-                self.distrust(fault, folder)
-        overdue = now - self.held[0].time[0] > _LONGEST_HOLD + self.settings.window
-        if overdue or not (guard.suspicious and self.settings.guard):
-            self.trainer.take(ScoredRows.concatenate(self.held), guard, now, folder)
+            old, recent = self.timeline.copy(), partial(self.trainer.recent, unlogged=self.held, folder=folder)
+            since = self.guard.watch(self.model, released, misses, now - self.settings.window, recent)
+            _tell_changes(old, self.timeline, now)
+            if since < np.inf:
+                self.relearn(since, old, folder)
+        overdue = now - self.held[0].time[-1] > _LONGEST_HOLD + self.settings.window
+        if overdue or not self.guard.suspicious or sum(r.nbytes for r in self.held) > self.settings.memory_bytes / 8:
+            self.trainer.take(ScoredRows.concatenate(self.held), self.timeline, now, folder)
             self.held = []
 
-    def distrust(self, fault: Fault, folder: StateFolder) -> None:
-        """Undo what was learned since the start of a fault that the guard has listed, or has ceased to."""
-        if self.regrowth and fault.start <= self.regrowth.point.time:
+    def relearn(self, since: float, old: Timeline, folder: StateFolder) -> None:
+        """Bring the model into line with a timeline that has changed from `since` on."""
+        if self.regrowth and since <= self.regrowth.point.time:
             self.stop_regrowing()
             self.regrowth = None
-        self.trainer.undo(fault.start, self.ensure_guard(), self.settings.window, folder)
-        self._forget_leaves()  # the restore point may be from before a swap
+        model = self.model
+        self.trainer.relearn(since, old, self.timeline, self.settings.window, folder)
+        self.model.level = self.timeline.level()
+        if self.model is not model:  # the restore point may be from before a swap
+            self.forget_leaves()
         if not self.settings.joined:
-            self.joiner.estimate_coverage(self.joiner.now or fault.start, self._distrusted())
+            self.joiner.estimate_coverage(self.joiner.now or since, self._distrusted())
+
+    def note_gap(self, gap: Gap, folder: StateFolder) -> None:
+        """Impressions whose clicks were lost would be learned as negatives."""
+        if gap.clicks_lost:
+            old, (first, last) = self.timeline.copy(), gap.clicks_lost
+            self.timeline.periods.append(Period(gap.reason, first - self.settings.window, last, "gap"))
+            self.relearn(first - self.settings.window, old, folder)
+        else:
+            self.troubles.note(gap.reason, self.joiner.now)
+
+    def rewind(self, first: float, latest: float) -> None:
+        """A clock that was ahead had moved time on."""
+        self.troubles.note(f"A wrong clock had moved the time on to {spell(self.joiner.now or 0, 'UTC')}.", first)
+        self.stop_regrowing()
+        self.joiner.rewind(first, latest)
+        self.trainer.rewind(first)
+        self.guard.rates = self.guard.watched_until = self.regrowth = None
+        for period in self.timeline.periods:
+            if period.cause != "operator":
+                period.start, period.end = min(period.start, first), period.end and min(period.end, first)
 
     def stop_regrowing(self) -> None:
         if self.regrowth:
             self.regrowth.stop()
 
     def _regrow(self, before: float, now: float, folder: StateFolder) -> None:
-        period = self.settings.regrow
-        if self.regrowth and now >= self.regrowth.decide_at:
-            swapped = self.regrowth.decide(self.trainer, self.ensure_guard(), folder)
+        period, regrowth = self.settings.regrow, self.regrowth
+        crowded = regrowth and self.trainer.bytes_after(regrowth.point.rows) > self.settings.disk_bytes / 2
+        if regrowth and (now >= regrowth.decide_at or crowded):
+            self.regrowth = None
+            try:
+                swapped = regrowth.decide(self.trainer, self.timeline, folder)
+            except RegrowthError as error:
+                return self.troubles.note(f"{error} The old ones stay.", now)
             progress.note(f"{spell(now, 'UTC')}: regrown trees {'took over' if swapped else 'were no better'}.")
-            self.tree_swaps, self.regrowth = self.tree_swaps + swapped, None
-            if swapped:
-                self._forget_leaves()
-        if period and self.guard and not self.regrowth and now // period > before // period:
-            self.regrowth = Regrowth.plan(self.trainer, self.guard, now, period, folder)
-        if self.regrowth:
-            self.regrowth.start(folder)
+            self.tree_swaps += swapped
+            self.forget_leaves()
+        if period and not self.regrowth and now // period > before // period:
+            self.regrowth = Regrowth.plan(self.trainer, self.timeline, now, period, folder)
+        return self.regrowth.start(folder) if self.regrowth else None
+
+
+def _tell_changes(old: Timeline, new: Timeline, now: float) -> None:
+    """Periods are only ever added or changed while the guard watches."""
+    for was, period in zip_longest(old.periods, new.periods):
+        if period.reason and period.treatment != "usual" and (not was or was.treatment != period.treatment):
+            progress.note(f"{spell(now, 'UTC')}: {period.treatment}. {period.reason}")
+        elif period.end and was and not was.end and not was.served and was.treatment != "learned":
+            progress.note(f"{spell(now, 'UTC')}: over. {period.reason}")
 
 
 def _move_to_slots(scored: ScoredRows, slots: F64, bias: PositionBias) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cached_property
 
 import msgspec
@@ -14,7 +15,7 @@ from clickleaf.metrics import losses, observed
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.parallel import die_with_parent
-from clickleaf.stream.guard.guard import Guard
+from clickleaf.stream.guard.timeline import Timeline
 from clickleaf.stream.scored_rows import training_examples
 from clickleaf.stream.state.folder import StateFolder
 from clickleaf.stream.trainer import StoredFile, Trainer
@@ -24,6 +25,11 @@ from clickleaf.training.pipeline import fit_clicks
 TRIAL_SHARE = 1 / 12
 """Of the regrowth period: how long new trees have to grow, and the rows that they are tried on."""
 _LEAST_ROWS = 2000
+_PATIENCE_SECONDS = 1800.0  # of the wall clock, once the trial is over
+
+
+class RegrowthError(Exception):
+    pass
 
 
 class Regrowth(msgspec.Struct, dict=True):
@@ -31,19 +37,18 @@ class Regrowth(msgspec.Struct, dict=True):
 
     point: StoredFile
     log_files: list[StoredFile] = msgspec.field(name="segments")
-    guard: Guard
-    """As it was at the start, for its faults."""
+    timeline: Timeline
+    """As it was at the start."""
     decide_at: float
 
     @classmethod
-    def plan(cls, trainer: Trainer, guard: Guard, now: float, period: float, folder: StateFolder) -> "Regrowth | None":
+    def plan(
+        cls, trainer: Trainer, timeline: Timeline, now: float, period: float, folder: StateFolder
+    ) -> "Regrowth | None":
         if not trainer.model.treatments or trainer.logged < _LEAST_ROWS:
             return None
         point = trainer.mark(folder, trainer.learned_until or now)
-        faults = [msgspec.structs.replace(fault) for fault in guard.faults]
-        return cls(
-            point, list(trainer.log_files), msgspec.structs.replace(guard, faults=faults), now + TRIAL_SHARE * period
-        )
+        return cls(point, list(trainer.log_files), timeline.copy(), now + TRIAL_SHARE * period)
 
     @property
     def name(self) -> str:
@@ -68,26 +73,35 @@ class Regrowth(msgspec.Struct, dict=True):
             child.kill()
             child.wait()
 
-    def decide(self, trainer: Trainer, guard: Guard, folder: StateFolder) -> bool:
-        """Both models are scored frozen, on rows that came after both. The winner then learns those rows."""
+    def _finish(self, folder: StateFolder) -> None:
         self.start(folder)
         for child in self._children:
-            if child.wait():
-                raise OSError(f"Regrowing the trees failed with status {child.returncode}.")
-        candidate: ClickModel | None = folder.fetch(self.name, ClickModel | None)
-        if candidate is None:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_PATIENCE_SECONDS)
+        self.stop()
+        if not (folder.kept / self.name).exists():
+            raise RegrowthError(f"Regrowing the trees failed, with status {self._children[0].returncode}.")
+
+    def decide(self, trainer: Trainer, timeline: Timeline, folder: StateFolder) -> bool:
+        """Both models are scored frozen, on rows that came after both. The winner then learns those rows.
+
+        Raises `RegrowthError` if there are no new trees to try.
+        """
+        self._finish(folder)
+        candidate: ClickModel | None = folder.fetch_if_whole(self.name, ClickModel | None)
+        if candidate is None or (incumbent := folder.fetch_if_whole(self.point.name, ClickModel)) is None:
             return False
-        incumbent: ClickModel = folder.fetch(self.point.name, ClickModel)
         gain = sum(
             _loss(incumbent, b.rows) - _loss(candidate, b.rows)
-            for b in trainer.rows_after(self.point.rows, guard, folder)
+            for b in trainer.rows_after(self.point.rows, timeline, folder)
         )
         if not gain > 0:
             return False
-        for batch in trainer.rows_after(self.point.rows, guard, folder):
+        for batch in trainer.rows_after(self.point.rows, timeline, folder):
             candidate.learn(training_examples(candidate, batch))
         live = trainer.model
         candidate.history, candidate.rows, candidate.files = live.history, live.rows, live.files
+        candidate.learned_at = live.learned_at
         trainer.model = candidate
         trainer.mark(folder, trainer.learned_until or self.point.time)
         return True
@@ -105,7 +119,7 @@ def _grow(path: str, job_name: str) -> None:
     job: Regrowth = folder.fetch(job_name, Regrowth)
     live: ClickModel = folder.fetch(job.point.name, ClickModel)
     schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
-    rows = Trainer(live, log_files=job.log_files).rows_after(0, job.guard, folder)
+    rows = Trainer(live, log_files=job.log_files).rows_after(0, job.timeline, folder)
     with PartitionedLog.of((batch.rows for batch in rows), live.config.memory_bytes // 3) as partitions:
         try:
             candidate = fit_clicks(schema, partitions, Checkpoints(), live)

@@ -15,10 +15,10 @@ from clickleaf.runtime.arrays import F64, Array
 
 class ScoredRows(Columnar):
     rows: Batch
-    """As the model read them."""
+    """As the model read them, but for its level, which the guard gives when they are learned."""
     served: F64
     expected: F64
-    """Each row's logit before anything was learned from it: the model's, and its steady head's."""
+    """Each row's logit before anything was learned from it: the model's, and its steady head's without the level."""
     bases: F64 | None = None
     leaves: Array | None = None
     """What the heads' last layers were given, without the offsets, one head below the other. They are only a cache."""
@@ -53,6 +53,9 @@ def score_rows(model: ClickModel, unread: Batch, logged: F64) -> ScoredRows:
         scored.bases = np.stack([output.base - rows.offset for output in outputs.values()])
         leaves = [output.leaves for output in outputs.values() if output.leaves is not None]
         scored.leaves = np.concatenate(leaves, dtype=smallest, casting="unsafe")
+    if model.level:
+        level = model.level(rows)
+        scored.rows, scored.expected = replace(rows, offset=rows.offset - level), scored.expected - level
     return scored
 
 

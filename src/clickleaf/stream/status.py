@@ -1,61 +1,72 @@
 """What a stream reports of itself."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
 from clickleaf.data.parsing.times import spell
+from clickleaf.stream.guard.timeline import Period
 from clickleaf.stream.loop import Loop
+from clickleaf.stream.state.folder import StateFolder
 
 _COUNTERS = ("impressions", "positives", "late_clicks", "orphan_clicks", "duplicate_impressions", "duplicate_clicks")
-_COUNTERS += ("late_impressions", "dead_letters", "guard_trips", "tree_swaps")  # type: ignore[assignment]
-_MANY_EVENTS, _MANY_SHARE = 100, 0.05
-_GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds")
+_COUNTERS += ("late_impressions", "misdated_events", "dead_letters", "guard_trips", "tree_swaps")  # type: ignore[assignment]
+_HUNG_SECONDS = 8.0
+_GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds", "level")
 
 
-def status_of(loop: Loop) -> dict[str, Any]:
-    guard, read_until = loop.guard, loop.joiner.end()
-    faults = guard.faults if guard else []
-    open_faults = [fault for fault in faults if fault.end is None]
-    paused = any(fault.by_operator for fault in open_faults)
-    return msgspec.structs.asdict(loop.joiner.counts) | {
-        "waiting": loop.joiner.hash_queue.waiting,
-        "click_coverage": loop.joiner.coverage,
-        "late_impressions": loop.joiner.late_impressions,
-        "dead_letters": loop.joiner.dead_letters,
-        "guard": "paused" if paused else "tripped" if open_faults else "watching" if loop.settings.guard else "off",
-        "guard_trips": guard.trips if guard else 0,
-        "faults": [
-            {"reason": fault.reason, "since": spell(fault.start, "UTC"), "until": fault.end and spell(fault.end, "UTC")}
-            for fault in faults[-20:]
-        ],
-        "problem": _problem(loop),
+def status_of(loop: Loop, newest: float | None) -> dict[str, Any]:
+    """`newest` is the time of the last impression in the source."""
+    joiner, periods = loop.joiner, [period for period in loop.timeline.periods if period.cause != "transition"]
+    faults = [period for period in periods if period.treatment in ("set aside", "held")]
+    causes = {fault.cause for fault in faults if fault.end is None}
+    guard = "paused" if "operator" in causes else "tripped" if causes else "watching" if loop.settings.guard else "off"
+    return msgspec.structs.asdict(joiner.counts) | {
+        "waiting": joiner.hash_queue.waiting,
+        "click_coverage": joiner.coverage,
+        "late_impressions": joiner.late_impressions,
+        "misdated_events": joiner.misdated_events,
+        "dead_letters": joiner.dead_letters,
+        "guard": guard,
+        "guard_trips": loop.guard.trips,
+        "faults": list(map(_shown, faults[-20:])),
+        "alerts": [_shown(period) for period in periods if period.treatment == "learned" and period.end is None],
+        "level": math.exp(loop.timeline.served_term(0)),
+        "incidents": [{"time": spell(at, "UTC"), "what": what} for at, what in loop.troubles.incidents],
+        "problem": loop.troubles.problem(joiner),
         "tree_swaps": loop.tree_swaps,
-        "event_time": loop.joiner.now,
-        "lag_seconds": max(read_until - loop.joiner.now, 0) if read_until and loop.joiner.now else 0.0,
+        "event_time": joiner.now,
+        "learned_at": loop.model.learned_at,
+        "lag_seconds": max(newest - joiner.now, 0) if newest and joiner.now else 0.0,
         **loop.trainer.scores.summary(loop.model.background),
     }
 
 
-def _problem(loop: Loop) -> str | None:
-    counts = loop.joiner.counts
-    many = _MANY_EVENTS + _MANY_SHARE * (counts.impressions + loop.joiner.hash_queue.waiting)
-    if counts.unshown_clicks and not counts.impressions:
-        return (
-            "Clicks arrive, but no ranking was confirmed as shown, so nothing is learned. "
-            'Post each shown list to /v1/impression, or rank with "shown": true.'
-        )
-    if loop.joiner.clicks.buffered and not loop.joiner.impressions.has_delivered:
-        return "Clicks arrive, but no impression does, so nothing can be learned."
-    if loop.joiner.late_impressions > many:
-        return (
-            f"{loop.joiner.late_impressions:,} impressions came after their window had closed, and were dropped. Raise "
-            "--disorder. If a wrong clock has moved the event time on, start a new --state folder from this model."
-        )
-    if loop.joiner.dead_letters > many:
-        return f"{loop.joiner.dead_letters:,} events could not be read. dead-letters.jsonl has the reasons."
-    return None
+def _shown(period: Period) -> dict[str, Any]:
+    times = {"since": spell(period.start, "UTC"), "until": period.end and spell(period.end, "UTC")}
+    return {"reason": period.reason, **times, "treatment": period.treatment}
+
+
+def read_status(folder: StateFolder) -> dict[str, Any]:
+    """The last one written, and whether its stream has died or hung since. Empty if there is none."""
+    try:
+        status: dict[str, Any] = msgspec.json.decode(folder.status.read_bytes(), type=dict)
+    except (OSError, msgspec.DecodeError):
+        return {}
+    if status.get("running") and not folder.in_use():
+        return status | {
+            "running": False,
+            "problem": "The stream died without stopping. Start it again: it will resume.",
+        }
+    return status | ({"problem": hung} if status.get("running") and (hung := hang_of(folder)) else {})
+
+
+def hang_of(folder: StateFolder) -> str | None:
+    still = folder.seconds_since_pulse()
+    return f"The stream is hung: it has done nothing for {still:.0f} s." if still > _HUNG_SECONDS else None
 
 
 class StatusCollector:
@@ -68,6 +79,10 @@ class StatusCollector:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
         status = self.latest()
+        if learned_at := status.get("learned_at"):
+            yield GaugeMetricFamily(
+                "clickleaf_stream_idle_seconds", "Since it last learned a row", time.time() - learned_at
+            )
         for names, family in ((_COUNTERS, CounterMetricFamily), (_GAUGES, GaugeMetricFamily)):
             for name in names:
                 if status.get(name) is not None:
@@ -75,7 +90,10 @@ class StatusCollector:
         if status:
             yield GaugeMetricFamily(
                 "clickleaf_stream_guard_tripped",
-                "1 while rows are set aside",
+                "1 while rows are set aside or the level is held",
                 status.get("guard") in ("tripped", "paused"),
+            )
+            yield GaugeMetricFamily(
+                "clickleaf_stream_alerts", "Recent shifts in features", len(status.get("alerts", ()))
             )
             yield GaugeMetricFamily("clickleaf_stream_problem", "1 if the status names one", bool(status["problem"]))

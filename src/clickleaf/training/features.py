@@ -34,14 +34,16 @@ class Features:
     """It has the features, and a head that predicts the overall level alone."""
     periods: Periods
     found_crosses: list[Cross]
+    position_bias: PositionBias | None
+    """None also where the rows come with their offsets."""
 
     @property
     def bias(self) -> float:
         return self.model.steady.bias
 
     def builder(self, fresh: bool) -> DatasetBuilder:
-        data, model = self.data, self.model
-        return DatasetBuilder(data.config, data.folds, self.periods, model.position_bias, model.treatments, fresh)
+        data = self.data
+        return DatasetBuilder(data.config, data.folds, self.periods, self.position_bias, self.model.treatments, fresh)
 
     def last_layer(self, fresh: bool) -> LastLayer:
         found = self.found_crosses if learner_named(self.data.config.learner).takes_crosses else []
@@ -53,21 +55,19 @@ def fit_features(data: TrainingData, checkpoints: Checkpoints, live: ClickModel 
     config, periods, bias = data.config, Periods.fit(data.sample), float(metrics.logit(data.click_rate))
     model = ClickModel(schema=data.schema, rows=data.partitions.rows, background=data.click_rate, steady=Head(bias))
     found: list[Cross] = []
-    if config.position:
-        model.position_bias = live.position_bias if live else PositionBias.fit(data.schema, data.sample)
-        data = replace(data, sample=with_position_bias(data.sample, model.position_bias))
-        if data.sample.offset.any():  # the level is now the top slot's
-            bias = model.steady.bias = Scored(data.sample.offset, data.sample).next_shift()
+    position_bias = PositionBias.fit(data.schema, data.sample) if config.position and not live else None
+    model.position_bias = live.position_bias if live else position_bias
+    data = replace(data, sample=with_position_bias(data.sample, position_bias))
+    if (live or position_bias) and data.sample.offset.any():  # the level is now that of a row with no offset
+        bias = model.steady.bias = Scored(data.sample.offset, data.sample).next_shift()
     if recipe_for(config).trees:
-        fit = partial(
-            fit_treatments, data, DatasetBuilder(config, data.folds, periods, model.position_bias), bias, live
-        )
+        fit = partial(fit_treatments, data, DatasetBuilder(config, data.folds, periods, position_bias), bias, live)
         model.treatments, found = checkpoints.cached("features", tuple[Treatments, list[Cross]], fit)
     if live:
         model.history = live.history
     elif config.label_delay:
         data, model.history = _read_history(data, model, found)
-    return Features(data, model, periods, found)
+    return Features(data, model, periods, found, position_bias)
 
 
 def _read_history(data: TrainingData, model: ClickModel, found: list[Cross]) -> tuple[TrainingData, History]:

@@ -13,7 +13,6 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import key_of
 from clickleaf.data.log import GROUP
 from clickleaf.data.parsing.chunk import fold
-from clickleaf.data.parsing.labels import label_keys
 from clickleaf.data.schema import Schema
 from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog
 from clickleaf.features.grouping import Grouping, stated_column
@@ -190,7 +189,7 @@ def _gather(schema: Schema, candidates: list[Grouping], share: float, batches: B
 
 def _common_keys(schema: Schema, candidate: Grouping) -> U64:
     """Frequent values are no groups, and may be placeholders among ids that are."""
-    levels = (label_keys(list(schema.key_columns[p].levels), schema.key_seeds[p]) for p in candidate.places[:1])
+    levels = (schema.key_columns[p].level_keys for p in candidate.places[:1])
     return np.concatenate([np.zeros(1, np.uint64), *levels])
 
 

@@ -18,6 +18,7 @@ from clickleaf.features.folds import Folds
 from clickleaf.features.grouping import Grouping
 from clickleaf.model.click_model import ClickModel, HeadExamples
 from clickleaf.model.head import Head
+from clickleaf.model.probe import draw_probe
 from clickleaf.runtime import parallel, progress
 from clickleaf.training.calibration.curve import fit_curve
 from clickleaf.training.calibration.level import Scored
@@ -119,7 +120,7 @@ def _finish(model: ClickModel, waiting: deque[_Prepared], sample: list[Batch]) -
     refuse_joint_leak(model.schema, sample, model.grouping, held_out)
     record_held_out(model, held_out.rows, held_out.logits, len(held_out.rows))
     model.learn(examples for _, examples in waiting)
-    model.keep_probe(max(last, key=len))
+    model.probe = draw_probe(model.schema, max(last, key=len))
     learned, folds = scored(sample, model.grouping.as_new), Folds(model.rows, False, config.seed, model.grouping)
     model.steady.calibrator = completed(fit_curve(held_out, learned, timed=False), learned, sample, folds, model.schema)
 

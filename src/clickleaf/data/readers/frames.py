@@ -1,7 +1,7 @@
 """Data already in memory: pandas, Polars and Arrow frames, dicts of columns and lists of dicts."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,15 @@ import pyarrow as pa
 
 from clickleaf.cluster.executor import Executor, Handle
 from clickleaf.data.batch import PARTITION_ROWS
-from clickleaf.data.parsing.arrow import is_map, plain_columns
+from clickleaf.data.parsing.arrow import from_numpy, is_map, is_text, plain_columns
 from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Chunk, PendingChunk, fold, rows_per_chunk
 from clickleaf.runtime.errors import InputError, shown
 from clickleaf.runtime.parallel import spans
 
 _WORTH_SHARING = 2048
 _NOT_IN_ARROW = ("Object", "Int128", "UInt128")
+
+_LONG_TEXT = 256
 
 
 def is_dask_frame(frame: Any) -> bool:
@@ -74,7 +76,7 @@ def frame_columns(frame: Any, wanted: Collection[str] | None) -> dict[str, Any]:
     }
 
 
-def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
+def columns_of_records(records: Sequence[Any], convert: Callable[[Any], Any] | None = None) -> dict[str, Any]:
     if not all(isinstance(record, Mapping) for record in records):
         raise InputError("Each row must be a dict from column name to value.")
     names = dict.fromkeys(name for record in records for name in record)
@@ -86,10 +88,10 @@ def columns_of_records(records: Sequence[Any]) -> dict[str, Any]:
                 raise InputError(
                     f"Column {name!r} is an object in some rows, and {shown(odd[0])} in another. Use null there."
                 )
-            nested = columns_of_records([value or {} for value in values])
+            nested = columns_of_records([value or {} for value in values], convert)
             columns |= {f"{name}.{child}": array for child, array in nested.items()}
         else:
-            columns[str(name)] = to_arrow(values)
+            columns[str(name)] = (convert or to_arrow)(values)
     return columns
 
 
@@ -114,6 +116,20 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         )
         return pa.array([list(map(_text, items)) for items in lists], pa.large_list(pa.large_string()))
     return pa.array(list(map(_text, values)), pa.large_string())
+
+
+def sharing_long_texts(values: list[Any]) -> pa.Array | pa.ChunkedArray:
+    """`to_arrow`, but a long text that many rows have from their request's context is stored once."""
+    if not any(isinstance(value, str) and len(value) > _LONG_TEXT for value in values):
+        return to_arrow(values)
+    distinct = {id(value): value for value in values}
+    places, dictionary = {key: place for place, key in enumerate(distinct)}, to_arrow(list(distinct.values()))
+    indices = from_numpy(
+        np.array([places[id(value)] for value in values], np.int32), np.array([v is None for v in values])
+    )
+    return (
+        pa.DictionaryArray.from_arrays(indices, dictionary.fill_null("")) if is_text(dictionary) else to_arrow(values)
+    )
 
 
 def _with_dicts(values: Any) -> Any:

@@ -14,8 +14,11 @@ from clickleaf.data.parsing.chunk import Chunk, PendingChunk
 from clickleaf.data.readers.base import Reading
 from clickleaf.data.readers.blocks import Block, read_blocks
 from clickleaf.data.readers.blocks import cut as cut
-from clickleaf.data.readers.frames import columns_of_records
+from clickleaf.data.readers.frames import columns_of_records, sharing_long_texts
 from clickleaf.runtime.errors import InputError, shown
+
+ITEMS = "ranked_items"
+"""A line with this key stands for a row for each object in it. They share the line's other fields."""
 
 
 def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
@@ -24,9 +27,25 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
 
 def parse_block(block: Block) -> Chunk:
     block.check_encoding()
+    if has_items(block.data):
+        records = [row for record in _records(block) for row in rows_of(record)]
+        columns = plain_columns(columns_of_records(records, sharing_long_texts))
+        return Chunk(block.source, len(records), columns, lambda row: block.source, may_lack_columns=True)
     columns = _through_arrow(block) or plain_columns(columns_of_records(_records(block)))
     rows = max(map(len, columns.values()), default=0)
     return Chunk(block.source, rows, columns, lambda row: block.at(_lines(block)[row][0]), may_lack_columns=True)
+
+
+def has_items(text: bytes) -> bool:
+    return f'"{ITEMS}":[{{'.encode() in text
+
+
+def rows_of(record: dict[str, Any]) -> list[dict[str, Any]]:
+    items = record.get(ITEMS)
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        return [record]
+    shared = {name: value for name, value in record.items() if name != ITEMS}
+    return [shared | item for item in items]
 
 
 def _through_arrow(block: Block) -> dict[str, pa.Array] | None:

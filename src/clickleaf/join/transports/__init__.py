@@ -1,6 +1,6 @@
-"""Where events come from: files, Kafka or Redis Streams."""
+"""Where events come from and go to: files, Kafka or Redis Streams."""
 
-from clickleaf.join.transports.base import Decoder, EventSource
+from clickleaf.join.transports.base import Decoder, EventSource, EventWriter
 from clickleaf.runtime.errors import InputError, needs_extra
 
 
@@ -23,3 +23,18 @@ def open_source(address: str, decoder: Decoder | None, finished: bool) -> EventS
     raise InputError(
         f"Cannot read from {scheme}://. A source is a path, kafka://host:port/topic or redis://host:port/stream."
     )
+
+
+def open_writer(address: str) -> EventWriter:
+    scheme = address.partition("://")[0]
+    if scheme == "kafka":
+        with needs_extra("kafka"):
+            from clickleaf.join.transports.kafka_writers import KeyedWriter
+
+        return KeyedWriter(address)
+    if scheme in ("redis", "rediss"):
+        with needs_extra("redis"):
+            from clickleaf.join.transports.redis import RedisWriter
+
+        return RedisWriter(address)
+    raise InputError(f"Cannot write events to {address}. Name a folder, or a kafka:// or redis:// address.")

@@ -1,6 +1,6 @@
 """What every source does, and the batches of events that it delivers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ import msgspec
 
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.readers.blocks import Block
-from clickleaf.data.readers.json_lines import parse_block
+from clickleaf.data.readers.json_lines import has_items, parse_block
 from clickleaf.runtime.errors import InputError
 
 Decoder = Callable[[bytes], dict[str, Any]]
@@ -16,11 +16,27 @@ Decoder = Callable[[bytes], dict[str, Any]]
 Position = list[int]
 """How far a partition has been read, in the source's own terms. It starts empty."""
 
-MESSAGES_PER_POLL = 20_000
+MESSAGES_PER_POLL, NEWEST_MESSAGES = 20_000, 16
 
 
 class SourceDownError(Exception):
-    """The source cannot be reached just now. It is not idle: it may hold a backlog."""
+    """The broker cannot be reached just now. It is not idle: it may hold a backlog."""
+
+
+class GapError(Exception):
+    """Events went before they were read. Reading goes on from `resume`."""
+
+    def __init__(self, where: str, resume: Position) -> None:
+        super().__init__(f"{where} has lost events that were never read: they were deleted, or it was replaced.")
+        self.resume = resume
+
+
+class UnreadableError(InputError):
+    """A file that is damaged, or holds no events. It is passed over by going on from `resume`."""
+
+    def __init__(self, reason: str, resume: Position) -> None:
+        super().__init__(reason)
+        self.resume = resume
 
 
 class EventBatch(Protocol):
@@ -39,11 +55,26 @@ class EventBatch(Protocol):
 class EventSource(Protocol):
     name: str
     """Without secrets."""
+    open_ended: bool
+    """A folder that is still filling, whose only files so far may be strays."""
 
-    def partitions(self) -> list[str]: ...
+    def partitions(self) -> list[str]:
+        """Polls must then give all that these held at this moment."""
 
     def poll(self, partition: str, position: Position) -> tuple[EventBatch | None, Position]:
         """The events after `position`, and the position after them. None means that there are no more for now."""
+
+    def newest(self, partition: str) -> EventBatch | None:
+        """Its last few events, however far it has been read."""
+
+    def close(self) -> None: ...
+
+
+class EventWriter(Protocol):
+    name: str
+
+    def send(self, messages: Sequence[bytes]) -> int:
+        """Returns once the broker has them, with the number that it will never take, as they are too large."""
 
     def close(self) -> None: ...
 
@@ -69,7 +100,7 @@ class Messages:
         if text.count(b"\n") >= len(lines):  # pretty-printed JSON
             text = b"\n".join(line.replace(b"\n", b" ").replace(b"\r", b" ") for line in lines)
         chunk = parse_block(Block(self.where, 1, text))
-        if chunk.rows != len(lines):
+        if chunk.rows != len(lines) and not has_items(text):
             raise InputError(f"{self.where}: a message must hold one event.")
         chunk.locate = lambda row: self.where
         return chunk
@@ -100,11 +131,3 @@ class TableEvents:
 
     def text(self) -> str:
         return msgspec.json.encode({name: column[0].as_py() for name, column in self.whole.columns.items()}).decode()
-
-
-def gap_error(where: str) -> InputError:
-    return InputError(
-        f"{where} has lost events that were never read: they were deleted, or the source was replaced. "
-        "Restore them, or start afresh: a stream with a new --state folder and the model in its old one, "
-        "and joiners with a new --out topic."
-    )

@@ -2,26 +2,38 @@
 
 import codecs
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
 from xxhash import xxh32_intdigest
 
 from clickleaf.config.training import Config
 from clickleaf.data.log import Log
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.readers import paths
+from clickleaf.data.readers.base import Reading
 from clickleaf.data.readers.blocks import BLOCK_BYTES, MAX_LINE_BYTES
-from clickleaf.data.readers.formats import format_of
+from clickleaf.data.readers.formats import format_of, reader_of
 from clickleaf.join.event_format import REQUEST, TIME
-from clickleaf.join.transports.base import Decoder, EventBatch, Messages, Position, TableEvents, gap_error
+from clickleaf.join.transports.base import (
+    NEWEST_MESSAGES,
+    Decoder,
+    EventBatch,
+    GapError,
+    Messages,
+    Position,
+    TableEvents,
+    UnreadableError,
+)
 from clickleaf.runtime.errors import InputError
 
 _ROTATED = re.compile(r"(\.(?:jsonl?|ndjson|log))[.-]\d[\d_T-]*(?:\.gz|\.zst|\.bz2)?$")
-_MARKED_BYTES = 4096
+_MARKED_BYTES, _TAIL_BYTES = 4096, 1 << 20
 
 
 class Files:
@@ -29,6 +41,8 @@ class Files:
         self.name, self.decoder = pattern, decoder
         self.finished = finished
         """No file will grow, so a last line without its line end may be whole."""
+        self.open_ended = not finished and not Path(pattern).is_file()
+        self._newest: dict[tuple[str, int], EventBatch | None] = {}
         self._reading: dict[tuple[str, int], Iterator[Chunk]] = {}
         self._paths: dict[str, str] = {}
         if not Path(pattern).is_dir():
@@ -49,24 +63,39 @@ class Files:
         return list(self._paths)
 
     def poll(self, partition: str, position: Position) -> tuple[EventBatch | None, Position]:
+        """A position's third part is a size at which the file has no more to give."""
         file = self._paths[partition]
+        if position[2:] == [_size(file)]:
+            return None, position
         try:
             return self._poll_lines(file, position) if self._grows(file) else self._poll_rows(file, position)
         except FileNotFoundError:  # it is being rotated, or was removed
             return None, position
+        except (InputError, OSError, pa.ArrowException) as error:
+            raise UnreadableError(str(error), [*(position or [0, 0])[:2], _size(file)]) from None
+
+    def newest(self, partition: str) -> EventBatch | None:
+        file = self._paths[partition]
+        with suppress(InputError, OSError, pa.ArrowException):
+            if self._grows(file):
+                with Path(file).open("rb") as stream:
+                    stream.seek(max(_size(file) - _TAIL_BYTES, 0))
+                    return Messages(file, stream.read(_TAIL_BYTES).split(b"\n")[1:-1][-NEWEST_MESSAGES:], self.decoder)
+            if (key := (file, _size(file))) not in self._newest:
+                self._newest = {key: _last_rows(file)}
+            return self._newest[key]
+        return None
 
     def _poll_rows(self, file: str, position: Position) -> tuple[EventBatch | None, Position]:
-        """A position is the rows read, the mark of the first, and the file's size if they were all."""
-        done, mark, *whole = position or (0, 0)
-        if whole == [size := Path(file).stat().st_size]:
-            return None, position
+        """A position is the rows read and the mark of the first."""
+        (done, mark, *_), size = position or (0, 0), _size(file)
         if not (chunks := self._reading.pop((file, done), None)):
             chunks = Log(file, Config()).chunks([REQUEST, TIME])
             opening = list(islice(chunks, 1))
             found = xxh32_intdigest(repr([c[0].as_py() for chunk in opening for c in chunk.columns.values()]).encode())
             if done and found != mark:
-                raise gap_error(file)
-            chunks, mark = _after(chain(opening, chunks), done, file), found
+                raise GapError(file, [])
+            chunks, mark = _after(chain(opening, chunks), done), found
         if (chunk := next(chunks, None)) is None:
             return None, [done, mark, size]
         self._reading[file, done + chunk.rows] = chunks
@@ -74,7 +103,7 @@ class Files:
 
     def _poll_lines(self, file: str, position: Position) -> tuple[EventBatch | None, Position]:
         """A position is the bytes read, and the mark of the first line: by that, a rotated file is found again."""
-        offset, mark = position or (0, 0)
+        offset, mark, *_ = position or (0, 0)
         for path in _from_marked(Path(file), offset, mark) if offset else [Path(file)]:
             with path.open("rb") as stream:
                 found = _mark_of(stream)
@@ -101,6 +130,21 @@ class Files:
         self._reading.clear()
 
 
+def _size(file: str) -> int:
+    try:
+        return Path(file).stat().st_size
+    except OSError:
+        return -1
+
+
+def _last_rows(file: str) -> EventBatch | None:
+    form = format_of(file, None)
+    reader = reader_of(form)
+    pending = deque(reader.read(file, Reading(form, span=[None, *reader.cut(file, form)][-1])), maxlen=1)
+    events = TableEvents(pending[0]()) if pending else None
+    return events and events.part(max(len(events) - NEWEST_MESSAGES, 0), len(events))
+
+
 def _mark_of(stream: IO[bytes]) -> int:
     return xxh32_intdigest(stream.readline(_MARKED_BYTES).strip())
 
@@ -118,13 +162,11 @@ def _from_marked(live: Path, offset: int, mark: int) -> list[Path]:
     rotated = sorted((p for p in copies if not paths.compression_of(p.name)), key=lambda p: p.stat().st_mtime_ns)
     if unread := list(dropwhile(lambda path: not is_marked(path), rotated)):
         return [*unread, live]
-    raise gap_error(f"{live}, with any uncompressed copies rotated beside it,")
+    raise GapError(f"{live}, with any uncompressed copies rotated beside it,", [])
 
 
-def _after(chunks: Iterator[Chunk], skipped: int, file: str) -> Iterator[Chunk]:
+def _after(chunks: Iterator[Chunk], skipped: int) -> Iterator[Chunk]:
     for chunk in chunks:
         if skipped < chunk.rows:
             yield TableEvents(chunk).part(skipped, chunk.rows).whole if skipped else chunk
         skipped = max(skipped - chunk.rows, 0)
-    if skipped:
-        raise gap_error(file)

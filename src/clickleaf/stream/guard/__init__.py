@@ -1,1 +1,1 @@
-"""Noticing that a stream has broken, and that it has healed."""
+"""Telling broken plumbing from a changed world, and deciding how each row is learned."""

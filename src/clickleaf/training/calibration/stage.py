@@ -13,6 +13,7 @@ from clickleaf.features.sketch import Sketch
 from clickleaf.learners.curve import calibrated, raised
 from clickleaf.model.calibrator import Calibrator
 from clickleaf.model.click_model import ClickModel
+from clickleaf.model.probe import draw_probe
 from clickleaf.runtime.arrays import F64
 from clickleaf.training.calibration.curve import fit_curve
 from clickleaf.training.calibration.level import Scored
@@ -36,8 +37,8 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
         volatility=volatility(sample, calibrated(curve, logits, sample.offset)) if data.config.time else 0.0,
         grouping=folds.grouping,
         sketch=Sketch.of(sample, folds.held_out(sample), folds.rows) if model.design else None,
+        probe=draw_probe(data.schema, sample),
     )
-    model.keep_probe(sample)
     validation = data.validation
     rows = len(validation) if len(sample) == folds.rows else folds.held_out_rows
     record_held_out(model, validation, (plan.fresh or plan.steady).validation_logits, rows)
