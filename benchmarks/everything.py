@@ -15,6 +15,7 @@ NAMES = (
     "features",
     "live",
     "unattended",
+    "promotion",
     "serving",
     "scale",
     "shapes",

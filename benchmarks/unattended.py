@@ -91,7 +91,7 @@ def stream_through_outages(folder: Path, events: list[pd.DataFrame], random: np.
             "--until-end",
             "--complete",
             "--regrow",
-            "7d",
+            "never",
             "--retention",
             "40d",
             "--json",

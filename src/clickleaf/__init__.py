@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clickleaf.config.training import Config as Config
+    from clickleaf.evaluation.drift import drift as drift
     from clickleaf.evaluation.explanations import explain as explain
     from clickleaf.evaluation.off_policy import policy_value as policy_value
     from clickleaf.evaluation.scores import evaluate as evaluate
@@ -32,6 +33,7 @@ _HOMES = {
     "Simulator": "simulation.simulator",
     "Stream": "stream.engine",
     "join": "join.files",
+    "drift": "evaluation.drift",
     "evaluate": "evaluation.scores",
     "explain": "evaluation.explanations",
     "policy_value": "evaluation.off_policy",

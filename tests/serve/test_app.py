@@ -38,7 +38,7 @@ def test_rank_orders_by_bid_times_p(server, model):
         server, candidates=[row | {"bid": bid} for row, bid in zip(CANDIDATES, bids, strict=True)], top=3
     ).json()["items"]
     p = model.predict([CONTEXT | row for row in CANDIDATES])
-    scores = p * [1 if bid is None else bid for bid in bids]
+    scores = p * [bid or 0 for bid in bids]
     assert [(item["item_id"], item["p"], item["score"]) for item in items] == [
         (n, p[n], scores[n]) for n in np.argsort(-scores)[:3]
     ]
@@ -111,3 +111,24 @@ def test_overload_gets_503_and_passes(server):
             break
     assert statuses - {200} == {503}
     wait_for(lambda: rank(server).is_success)
+
+
+def test_an_item_without_a_bid_never_beats_one_with(server):
+    candidates = [CANDIDATES[0] | {"bid": None}, CANDIDATES[1], CANDIDATES[2] | {"bid": 0.001}]
+    items = rank(server, candidates=candidates).json()["items"]
+    assert [(item["item_id"] == 2, item["score"] > 0) for item in items] == [
+        (True, True),
+        (False, False),
+        (False, False),
+    ]
+    assert all(item["score"] == item["p"] for item in rank(server, candidates=candidates[:2]).json()["items"])
+
+
+def test_metrics_show_what_requests_look_like(model, tmp_path):
+    model.save(tmp_path / "feed.clickleaf")
+    with running("serve", tmp_path / "feed.clickleaf") as client:
+        rank(client, candidates=[*CANDIDATES[:3], {"item_id": 9, "ad": "brand new", "price": None}])
+        text = client.get("/metrics").text
+        assert client.get("/v1/model").json()["name"] == "feed"
+    for line in ('unseen_share{column="ad"} 0.25', 'missing_share{column="price"} 0.25', "p_count 4.0"):
+        assert f"clickleaf_{line}" in text

@@ -136,7 +136,10 @@ def test_operating_a_running_stream_of_growing_files(world, tmp_path, cli):
         assert caught_up(4) == learned
         clickleaf.train(frame[:3000], "click", time="time", recipe="online", ignore="price").save(tmp_path / "other")
         waiting = stream.status["waiting"]
-        assert f"{waiting:,} waiting impressions are kept" in cli("state", "adopt", state, tmp_path / "other")[1]
+        assert (
+            f"{waiting:,} waiting impressions are kept"
+            in cli("state", "adopt", state, tmp_path / "other", "--force")[1]
+        )
         append(4)
         assert 3000 + waiting < caught_up(5) < 10_000
     finally:

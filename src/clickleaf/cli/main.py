@@ -11,10 +11,10 @@ import typer
 
 import clickleaf
 from clickleaf.cli import models, scoring, serving, streaming, studying, tools
-from clickleaf.runtime.errors import InputError, MissingExtraError, without_secrets
+from clickleaf.runtime.errors import GateError, InputError, MissingExtraError, without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_COMMANDS: list[Any] = [models.train, scoring.predict, scoring.evaluate, models.update, models.inspect]
+_COMMANDS: list[Any] = [models.train, scoring.predict, scoring.evaluate, scoring.drift, models.update, models.inspect]
 _COMMANDS += [scoring.transform, models.snapshot, studying.explain, studying.study, studying.report, scoring.off_policy]
 _COMMANDS += [serving.serve, streaming.join, streaming.stream, tools.pagerank, tools.simulate, tools.demo]
 for _command in _COMMANDS:
@@ -34,14 +34,14 @@ def _top(version: Annotated[bool, typer.Option("--version", callback=_show_versi
 
 
 def run(arguments: list[str] | None = None) -> int:
-    """Returns the exit status: 2 for bad input, 1 for a failure of the system."""
+    """Returns the exit status: 3 for a model that the gate refuses, 2 for bad input, 1 for a failure of the system."""
     try:
         app(arguments, prog_name="clickleaf")
     except SystemExit as finished:
         return int(finished.code or 0)
     except (InputError, MissingExtraError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        return 2
+        return 3 if isinstance(error, GateError) else 2
     except (OSError, MemoryError) as error:
         print(f"Error: {without_secrets(str(error)) or 'out of memory. Lower --memory.'}", file=sys.stderr)
         return 1

@@ -39,13 +39,14 @@ def print_columns(columns: Mapping[str, str], file: TextIO | None = None) -> Non
 
 def print_scores(scores: Mapping[str, "Scores"], title: str = "") -> None:
     top = sorted(next(iter(scores.values())).top_k_accuracy or ())
+    spans = any(getattr(s, "calibration_span", "") for s in scores.values())
 
     def row(name: str, s: "Scores") -> tuple[Any, ...]:
         last = [s.top_k_accuracy[k] for k in top] if s.top_k_accuracy else (s.calibration, s.auc)
-        return name, s.rows, s.log_loss, s.ne, *last
+        return name, s.rows, s.log_loss, s.ne, *last, *([getattr(s, "calibration_span", "")] * spans)
 
     header = (title, "rows", "log_loss", "ne", *([f"top_{k}_accuracy" for k in top] or ("calibration", "auc")))
-    print_table(header, (row(*named) for named in scores.items()))
+    print_table((*header, *["calibration, 95%"] * spans), (row(*named) for named in scores.items()))
 
 
 def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None") -> None:

@@ -4,13 +4,15 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import astuple
 
 import clickleaf
 from clickleaf.cli.options import PRESAMPLED, READING, Cluster, Columns, Data, Json, ModelFile, flags, take_out, taking
-from clickleaf.cli.printing import print_comparison, print_json, print_scores
+from clickleaf.cli.printing import print_comparison, print_json, print_scores, print_table
 from clickleaf.config.options import split_names
 from clickleaf.config.tools import Evaluating, OffPolicy
 from clickleaf.runtime import progress
+from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import check_output
 
 _OUT_HELP = "A .csv, .tsv, .parquet or .jsonl file."
@@ -47,6 +49,9 @@ def evaluate(
     against: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Another model to compare with; replayed too.")
     ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Also score its segments. A,B crosses two. May be repeated.")
+    ] = None,
     cluster: Cluster = None,
     json: Json = False,
     **options: Any,
@@ -54,15 +59,49 @@ def evaluate(
     """Score a model on a labelled log: log loss, NE, calibration and AUC."""
     chosen, other = take_out(Evaluating, options), clickleaf.load(against) if against else None
     result = clickleaf.evaluate(
-        clickleaf.load(model), data, against=other, cluster=cluster, **asdict(chosen), **options
+        clickleaf.load(model), data, by=by, against=other, cluster=cluster, **asdict(chosen), **options
     )
     if json:
-        return print_json(result)
-    print_comparison("model", result, result.baseline)
-    if chosen.by:
-        print()
-        print_scores(result.groups, chosen.by)
-    return None
+        print_json(result)
+    else:
+        print_comparison("model", result, result.baseline)
+        if by:
+            print()
+            print_scores(result.groups, by[0] if len(by) == 1 else "segment")
+        if result.gate:
+            print(result.gate.reason)
+    if result.gate and not result.gate.passed:
+        raise typer.Exit(3)
+
+
+@taking(READING | PRESAMPLED)
+def drift(
+    model: ModelFile,
+    data: Data,
+    at: Annotated[str, typer.Option(metavar="TIME", help="Rows before this are compared with the rest.")],
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="COL=VALUE", help="Only such rows. May be repeated.")
+    ] = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Say which columns changed at some time, and what that did to p and to calibration."""
+    if any("=" not in condition for condition in where or ()):
+        raise InputError("Write --where as COL=VALUE.")
+    conditions = dict(condition.split("=", 1) for condition in where or ())
+    found = clickleaf.drift(clickleaf.load(model), data, at, where=conditions, **options)
+    if json:
+        return print_json(found)
+    sides = (("before", found.before), ("after", found.after))
+    print_table(("", "rows", "mean_p", "click_rate", "calibration"), ((name, *astuple(side)) for name, side in sides))
+    print(f"\n{found.summary}")
+    return print_table(
+        ("column", "rows moved", "change in p", "in calibration", "how"),
+        (
+            (c.name, f"{c.moved:.0%}", f"{c.p_change:+.1%}", f"{c.calibration_change:+.1%}", c.how)
+            for c in found.columns
+        ),
+    )
 
 
 @taking(READING)

@@ -128,17 +128,20 @@ def _print_status(found: dict[str, Any], json: bool) -> None:
 state_app = typer.Typer(no_args_is_help=True, help="Look at or steer a stream, running or stopped.")
 
 
-def _send(
-    state: Path, action: Any, since: str | None = None, until: str | None = None, model: str | None = None
-) -> None:
+def _period(since: str | None, until: str | None) -> tuple[float | None, float | None]:
     from clickleaf.data.parsing.times import read_moment
-    from clickleaf.stream.commands import Command
-    from clickleaf.stream.engine import send
 
     start, end = (None if moment is None else read_moment(moment, "The time", "UTC") for moment in (since, until))
     if start and end and start >= end:
         raise InputError("--since must come before --until.")
-    print(send(state, Command(action, start, end, absolute(model) if model else None)))
+    return start, end
+
+
+def _send(state: Path, action: Any, since: str | None = None, until: str | None = None, **details: Any) -> None:
+    from clickleaf.stream.commands import Command
+    from clickleaf.stream.engine import send
+
+    print(send(state, Command(action, *_period(since, until), **details)))
 
 
 @state_app.command()
@@ -173,9 +176,9 @@ def accept(state: State) -> None:
 @state_app.command()
 def rollback(
     state: State,
-    to: Annotated[str | None, typer.Option(metavar="TIME", help="Default: the last restore point.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="TIME", help="Default: the last adoption or restore point.")] = None,
 ) -> None:
-    """Unlearn everything since a time. Offsets stay where they are."""
+    """Undo an adoption, or unlearn everything since a time. Offsets stay where they are."""
     _send(state, "rollback", to)
 
 
@@ -190,6 +193,24 @@ def exclude(
 
 
 @state_app.command()
-def adopt(state: State, model: Annotated[str, typer.Argument(metavar="MODEL")]) -> None:
-    """Switch to another model, keeping offsets and waiting impressions."""
-    _send(state, "adopt", model=model)
+def adopt(
+    state: State,
+    model: Annotated[str, typer.Argument(metavar="MODEL")],
+    force: Annotated[bool, typer.Option("--force", help="Without the gate, and without probation.")] = False,
+) -> None:
+    """Switch to another model if it passes the gate, keeping offsets and waiting impressions."""
+    _send(state, "adopt", model=absolute(model), force=force)
+
+
+@state_app.command()
+def export(
+    state: State,
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file.")],
+    since: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    json: Json = False,
+) -> None:
+    """Write the joined rows, with all the fields that came with them, for `train` and `evaluate`."""
+    from clickleaf.stream.export import export
+
+    (print_json if json else _print_figures)(msgspec.structs.asdict(export(state, out, *_period(since, until))))

@@ -24,6 +24,9 @@ class Sink(NamedTuple):
 
 class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     model: str
+    name: (
+        Annotated[str, option("NAME", "What the model is called, whatever its version. Default: its file's.")] | None
+    ) = None
     host: Annotated[str, option("H", "Any address but loopback needs a token in CLICKLEAF_TOKEN.")] = "127.0.0.1"
     port: Annotated[int, option("N", "The port to listen on.", ge=1, le=65535)] = 8000
     workers: Annotated[int, option("N", "Processes. They share one copy of the model.", ge=1)] = 1

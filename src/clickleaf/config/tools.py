@@ -33,7 +33,7 @@ class Traffic:
 class Evaluating:
     replay: Annotated[bool, option("", "Predict each row, and learn it after the label delay.")] = False
     label_delay: Annotated[str, option(DURATION, "For --replay. Default: the model's.")] | None = None
-    by: Annotated[str, option("COL", "Also score each value of this column.")] | None = None
+    gate: Annotated[bool, option("", "Exit 3 if the model is worse than --against or --baseline.")] = False
     baseline: Annotated[str, option("COL", "Another model's predictions to compare with.")] | None = None
     html: Annotated[str, option("FILE", "Also write charts, as one page.")] | None = None
     top: Annotated[int, option("K", "With many classes, the k of top-k accuracy.", ge=1)] = 5

@@ -29,6 +29,7 @@ _MOST_CHUNKS_SEARCHED = 100
 OWN_COLUMNS = {"true_p", "click_delay", "request_id", "logged_p", "propensity", "model_version", COVERAGE, "shadow_p"}
 OWN_COLUMNS |= {"history_readings", "was_shown", "shown_at", "heartbeat"}
 OWN_COLUMNS |= {f"joined.{stamp}" for stamp in ("partition", "at", "row", "slot")}
+POSITION = "position"
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
 
@@ -66,6 +67,11 @@ def infer_schema(log: Log) -> Schema:
     if chunks[0].sparse is not None:
         return _with_labels(_sparse_schema(config, chunks), log, chunks)
     unused = {name: "written by clickleaf" for name in present if fold(name) in OWN_COLUMNS}
+    if {"logged_p", COVERAGE} <= by_folded.keys():  # an export, whose slots and labels no request has
+        stated_names = set(map(fold, (*config.categorical, *config.numeric)))
+        unused |= {
+            by_folded[name]: "written by clickleaf" for name in {POSITION, "click"} & by_folded.keys() - stated_names
+        }
     unused |= {name: "a frame's index" for name in present if _INDEX_NAME.fullmatch(name)}
     unused |= {resolve(name): "ignored" for name in config.ignore}
     unused |= {resolve(name): role for role, name in roles.items() if name}

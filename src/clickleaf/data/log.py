@@ -124,8 +124,15 @@ class Log(Source):
         rows = np.flatnonzero((batch.time >= since) & (batch.time < until))
         return batch.take(rows), rows
 
-    def batches(self, schema: Schema, passthrough: dict[str, Callable[[Chunk], Any]] | None = None) -> Iterator[Batch]:
-        """Labelled rows in the log's order, numbered. `passthrough` reads columns that are to travel with them."""
+    def batches(
+        self,
+        schema: Schema,
+        passthrough: dict[str, Callable[[Chunk], Any]] | None = None,
+        needs: list[str] | None = None,
+    ) -> Iterator[Batch]:
+        """Labelled rows in the log's order, numbered. `passthrough` reads what is to travel with them, from the columns
+        that it `needs`: by default, those of its own names."""
+        needs = [name for name in passthrough or () if name != GROUP] if needs is None else needs
 
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
             passed = {name: read(chunk)[rows] for name, read in (passthrough or {}).items()}
@@ -135,9 +142,7 @@ class Log(Source):
             return replace(batch, passthrough=passed, kept_negatives=kept, coverage=_coverage(chunk))
 
         serial = 0
-        for batch in self.map(
-            schema, annotate, labelled=True, also=[name for name in passthrough or () if name != GROUP]
-        ):
+        for batch in self.map(schema, annotate, labelled=True, also=needs):
             batch.serial = np.arange(serial, serial + len(batch))
             serial += len(batch)
             yield batch

@@ -29,7 +29,7 @@ def passed_through(schema: Schema, chunk: Chunk, rows: Selection, names: list[st
     return arrays if isinstance(rows, slice) else {name: a.take(from_numpy(rows)) for name, a in arrays.items()}
 
 
-def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
+def write_tables(tables: Iterable[pa.Table], path: PathLike | None, private: bool = False) -> int:
     """Without a path, CSV on stdout. Returns the number of rows."""
     tables = iter(tables)
     if (first := next(tables, None)) is None:
@@ -48,7 +48,7 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None) -> int:
     with ExitStack() as stack:
         sink: Any = sys.stdout.buffer
         if path is not None:
-            sink = stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+            sink = stack.enter_context(stack.enter_context(replacing(path, private)).open("wb"))
             if codec := compression_of(str(path)):
                 sink = stack.enter_context(pa.CompressedOutputStream(pa.PythonFile(sink, "w"), codec))
         if form == "parquet":

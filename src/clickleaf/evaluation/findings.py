@@ -33,7 +33,8 @@ class Finding(msgspec.Struct, omit_defaults=True):
 
         charts = "".join(svg(self.rows, plot) for plot in self.plots if self.rows)
         table = html_table([name.replace("_", " ") for name in self.header], self.table()) if self.rows else ""
-        return f"<h2>{html.escape(self.question)}</h2>{charts}{table}<p>{html.escape(self.conclusion)}</p>"
+        question, conclusion = html.escape(self.question), html.escape(self.conclusion)
+        return f"<h2>{question}</h2><p>{conclusion}</p>{charts}<div class=table>{table}</div>"
 
 
 def _spelled(row: dict[str, Any], name: str) -> Any:

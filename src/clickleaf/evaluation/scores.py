@@ -1,6 +1,6 @@
 """Scoring a model on a labelled log: frozen, or replayed as production would meet it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,31 +10,20 @@ from clickleaf.cluster.executor import Cluster
 from clickleaf.config.durations import seconds
 from clickleaf.data.log import Log
 from clickleaf.data.source import Data
-from clickleaf.evaluation.diagnostics import diagnose
+from clickleaf.evaluation.results import Evaluation, SegmentScores
 from clickleaf.evaluation.scorecard import EvaluationRequest, Scorecard, frozen, replayed
+from clickleaf.evaluation.segments import Segmenting
 from clickleaf.metrics import Comparison, Scores
 from clickleaf.model.class_model import TOP, ClassModel
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime import progress
 from clickleaf.runtime.arrays import F64
-from clickleaf.runtime.display import cell, html_table
 from clickleaf.runtime.errors import InputError, listed
 from clickleaf.runtime.files import PathLike, check_output
+from clickleaf.training.block_sums import calibration_interval, loss_difference
+from clickleaf.training.gate import ALL_ROWS, judge
 
 _WORTH_POOLING = 100_000
-
-
-class Evaluation(Scores, frozen=True, omit_defaults=True):
-    groups: dict[str, Scores] = {}
-    """By the value of the `by` column, the most frequent first."""
-    baseline: Comparison | None = None
-    training_files: list[str] = []
-    """Files among the data that the model has learned from, which flatter it."""
-
-    def _repr_html_(self) -> str:
-        named = {"all rows": self} | ({"baseline": self.baseline.scores} if self.baseline else {}) | self.groups
-        rows = ((name, s.rows, s.log_loss, s.ne, s.calibration, s.auc) for name, s in named.items())
-        return html_table(("", "rows", "log_loss", "ne", "calibration", "auc"), rows)
 
 
 def evaluate(
@@ -42,9 +31,10 @@ def evaluate(
     data: Data,
     *,
     replay: bool = False,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     baseline: str | None = None,
     against: ClickModel | ClassModel | None = None,
+    gate: bool = False,
     html: PathLike | None = None,
     label_delay: str | None = None,
     presampled_negatives: float = 1.0,
@@ -54,12 +44,13 @@ def evaluate(
 ) -> Evaluation:
     """NE, log loss, calibration and AUC. The model is left as it was, even by a replay.
 
-    It is compared with the predictions in the column `baseline`, or with the model `against`.
+    It is compared with the predictions in the column `baseline`, or with the model `against`. With `gate`, the result
+    says whether the model is safe to put in their place.
     """
     if ClassModel in (type(model), type(against)) and (replay or baseline or against or html):
         raise InputError("--replay, --baseline, --against and --html are not for a label with many classes.")
-    if not isinstance(by or "", str):
-        raise InputError("`by` takes the name of one column.")
+    if gate and not (baseline or against):
+        raise InputError("--gate needs the old model, as --against MODEL, or its predictions, as --baseline COL.")
     log = model.open(data, presampled_negatives=presampled_negatives, **reading)
     if html:
         check_output(html, log.files)
@@ -67,13 +58,16 @@ def evaluate(
     if against and replay and against.config.time != model.config.time:
         raise InputError("To be replayed side by side, two models need the same time column.")
     theirs = against.open(data, presampled_negatives=presampled_negatives, **reading).config if against else None
-    request, card = EvaluationRequest(model, by, baseline, against, theirs, bool(html), top), Scorecard()
+    cuts = Segmenting.each_of(by, model, log)
+    request, card = EvaluationRequest(model, cuts, baseline, against, theirs, bool(html), top, gate), Scorecard()
     with log.on(cluster) as pieces:
         if learned := model.learned_among(pieces.identities()):
             progress.note(
                 f"The model learned from {listed(learned)}: these scores are of training data, and flatter it."
             )
-        pieces.check_columns(model.schema, labelled=True, also=list(filter(None, (by, baseline))))
+        pieces.check_columns(
+            model.schema, labelled=True, also=[*filter(None, [baseline]), *(n for c in cuts for n in c.columns)]
+        )
         if against:
             pieces.check_columns(against.schema, labelled=True)
         if replay:
@@ -85,7 +79,9 @@ def evaluate(
         raise log.no_rows()
     result = _evaluation(request, card, learned)
     if html and isinstance(model, ClickModel):
-        _write_page(html, f"Scores on {log.name.rpartition('/')[2]}", model, result, card)
+        from clickleaf.evaluation.score_page import write_scores
+
+        write_scores(html, f"Scores on {log.name.rpartition('/')[2]}", model, result, card)
     return result
 
 
@@ -93,7 +89,7 @@ def _scorecards(log: Log, request: EvaluationRequest) -> Iterator[Scorecard]:
     whole = Scorecard()
     for card in frozen(log, request):
         whole.merge(card)
-    for tally in (whole.model, whole.baseline) if log.is_piece else ():
+    for tally in (whole.model, whole.baseline, whole.segments) if log.is_piece else ():
         if tally.cells > _WORTH_POOLING:  # so that little travels, and the client has little to do
             tally.pool()
     yield whole
@@ -107,29 +103,24 @@ def _evaluation(request: EvaluationRequest, card: Scorecard, learned: list[str])
             return model.scores(sums, request.top)
         return metrics.score_cells(logits, sums, model.background)
 
-    groups = {card.names[key]: scores(*cells) for key, *cells in card.model.by_group()} if request.by else {}
-    compared = None
+    groups, compared = {}, None
+    for key, *cells in card.segments.by_group() if request.by else ():
+        sums, plain = card.segment_blocks.by_segment.get(str(key)), msgspec.structs.astuple(scores(*cells))
+        change = None if sums is None or not card.baseline.cells else loss_difference(sums)
+        groups[card.names[key]] = SegmentScores(*plain, None if sums is None else calibration_interval(sums), change)  # type: ignore[call-arg]
+        if request.gate and sums is not None:
+            card.compared.by_segment[card.names[key]] = sums
     if card.baseline.cells:
-        compared = Comparison(scores(*card.baseline.whole()[1:]), metrics.difference_from(card.difference))
+        change = (
+            loss_difference(card.compared.by_segment[ALL_ROWS])
+            if card.grouped
+            else metrics.difference_from(card.difference)
+        )
+        compared = Comparison(scores(*card.baseline.whole()[1:]), change)
     return Evaluation(
         **msgspec.structs.asdict(scores(*card.model.whole()[1:])),
-        groups=dict(sorted(groups.items(), key=lambda group: -group[1].rows)),
+        groups=dict(sorted(groups.items(), key=lambda group: (group[1].fault, group[1].rows), reverse=True)),
+        gate=judge(card.compared) if request.gate else None,
         baseline=compared,
         training_files=learned,
     )
-
-
-def _write_page(path: PathLike, title: str, model: ClickModel, result: Evaluation, card: Scorecard) -> None:
-    from clickleaf.evaluation.charts import write_page
-
-    rows = card.chart_rows()
-    summary = f"{result.rows:,} rows: log loss {result.log_loss:.4f}, NE {result.ne:.4f}, "
-    summary += f"calibration {cell(result.calibration)}."
-    if result.baseline:
-        change = result.baseline.log_loss_difference
-        summary += f" Against the baseline: {change.estimate:+.4f} ({change.low:+.4f} to {change.high:+.4f}), "
-        summary += f"{change.verdict}."
-    if len(rows["p"]) < result.rows:
-        summary += f" The charts are of a random {len(rows['p']):,} rows."
-    findings = diagnose(model, rows["p"], rows["clicks"], rows["trials"], rows)
-    write_page(path, title, summary, (finding._repr_html_() for finding in findings))

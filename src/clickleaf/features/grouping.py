@@ -79,9 +79,9 @@ def stated_column(schema: Schema) -> str | None:
     return names.get(fold(schema.config.group or "")) or names.get("request_id")
 
 
-def group_reader(schema: Schema) -> dict[str, Callable[[Chunk], Array]]:
-    """Passthrough for `Log.batches`."""
-    name = stated_column(schema)
+def group_reader(schema: Schema, always: bool = False) -> dict[str, Callable[[Chunk], Array]]:
+    """Passthrough for `Log.batches`. `always` looks for requests even if the training log had none."""
+    name = stated_column(schema) or "request_id" * always
 
     def read(chunk: Chunk) -> U64:
         if (cells := chunk.find(schema.spellings(name or ""))) is None:

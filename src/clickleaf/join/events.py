@@ -13,7 +13,7 @@ from clickleaf.data.parsing.numbers import optional_numbers, read_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.join.event_format import EventFormat
 from clickleaf.metrics import logit
-from clickleaf.runtime.arrays import F32, F64, U64, Array
+from clickleaf.runtime.arrays import F32, F64, I64, U64, Array
 
 LOGGED_P, READINGS = "logged_p", "history_readings"
 
@@ -50,6 +50,12 @@ class ParsedImpressions(Impressions):
     delay: F64 | None = None
     coverage: F64 | None = None
     """With `delay`, of rows that a joiner elsewhere has labelled."""
+    origin: I64 | None = None
+    """Where their fields are kept, as they came."""
+
+    def __post_init__(self) -> None:
+        if self.origin is None:
+            self.origin = np.full(len(self.time), -1, np.int64)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

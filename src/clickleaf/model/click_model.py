@@ -60,6 +60,8 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     sketch: Sketch | None = None
     volatility: float = 0.0
     """How far an hour's clicks strayed from the steady head's expectation in training, as a log ratio."""
+    trained_until: float | None = None
+    """The time of the latest row that training or `update` gave it."""
     level: Level | None = None
     learned_at: float | None = None
     """The event time at which a stream last had it learn a row."""
@@ -184,8 +186,14 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 if head.last and examples:
                     predict_then_learn(head.last.learner, Update.of(examples))
 
+    def note_time(self, batch: Batch) -> Batch:
+        """Of rows that it is to learn."""
+        if self.config.time and len(batch):
+            self.trained_until = max(float(batch.time.max()), self.trained_until or -np.inf)
+        return batch
+
     def learn_all(self, batches: Iterable[Batch]) -> None:
-        read = (self.sampled(self.read_and_count(batch)) for batch in batches)
+        read = (self.sampled(self.read_and_count(self.note_time(batch))) for batch in batches)
         self.learn(parallel.in_order(self.examples, read, self.config.threads))
 
     def _check_update(self, partitions: PartitionedLog, stated_sampling: bool) -> None:

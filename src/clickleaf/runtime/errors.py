@@ -15,6 +15,10 @@ class InputError(ValueError):
         super().__init__(without_secrets(message))
 
 
+class GateError(InputError):
+    """A new model is worse than the one that it is to replace."""
+
+
 class MissingExtraError(ImportError):
     """An optional part's libraries are not installed."""
 

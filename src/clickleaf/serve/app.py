@@ -20,6 +20,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from clickleaf.config.serving import is_loopback, token
+from clickleaf.data.readers.paths import name_of
 from clickleaf.model.description import describe_columns
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.parallel import die_with_parent
@@ -65,7 +66,7 @@ class Service:
         pages: dict[str, Callable[[], Response]] = {
             "/": lambda: HTMLResponse(page, headers={"content-security-policy": _PAGE_POLICY}),
             "/v1/model": lambda: _json(self._model()),
-            "/v1/status": lambda: _json(self._model() | {"history": worker.status().history}),
+            "/v1/status": lambda: _json(self._model() | self._activity()),
             "/metrics": lambda: Response(prometheus_client.generate_latest(self._metrics), media_type="text/plain"),
             "/openapi.json": lambda: _json(openapi.document()),
             "/health/live": lambda: _json({"live": True} | self._trouble()),
@@ -86,6 +87,11 @@ class Service:
             routes.append(Route("/demo/clicks", self._guarded("/demo/clicks", self._toggle_clicks), methods=["POST"]))
         return routes
 
+    def _activity(self) -> dict[str, Any]:
+        status, settings = self.worker.status(), self.worker.settings
+        events = "learned" if settings.learn else "sent" if settings.sinks() else "dropped"
+        return {"now": time.time(), "started_at": status.started_at, "events": events, "history": status.history}
+
     def _trouble(self) -> dict[str, str]:
         """Health stays 200 while it can rank: a broker's outage must not take a whole fleet out of service."""
         status = self.worker.status()
@@ -95,6 +101,7 @@ class Service:
     def _model(self) -> dict[str, Any]:
         ranker, status, settings = self.worker.ranker, self.worker.status(), self.worker.settings
         return {
+            "name": settings.name or Path(name_of(settings.model)).stem,
             "model": ranker.version,
             "age_seconds": time.time() - status.loaded_at,
             "rows": ranker.model.rows,

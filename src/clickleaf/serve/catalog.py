@@ -41,7 +41,7 @@ class Catalog:
         distinct[self._order[1:]] = np.diff(self._sorted) != 0
         self._cells(ITEM).require(distinct, "is there twice. Give each item one row.")
         bids = self.chunk.find([BID])
-        self.bids = np.ones(len(keys)) if bids is None else read_amounts(bids, "a bid")
+        self.bids = np.full(len(keys), np.nan) if bids is None else read_amounts(bids, "a bid")
 
     def _cells(self, name: str) -> Cells:
         if (cells := self.chunk.find([name])) is None:

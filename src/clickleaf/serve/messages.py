@@ -54,9 +54,14 @@ class Ranking(Message):
     items: list[Item]
 
 
+class Shown(Message):
+    item_id: Id
+    position: Annotated[int, Meta(ge=1, le=MAX_ROWS)]
+
+
 class Impression(Message):
     request_id: Id
-    items: Annotated[list[Id], Meta(max_length=MAX_ROWS)]
+    items: Annotated[list[Id | Shown], Meta(max_length=MAX_ROWS)]
 
 
 class Click(Message):

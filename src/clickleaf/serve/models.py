@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from clickleaf.config.serving import ServerSettings, own_folder
 from clickleaf.data.readers.formats import is_sparse
@@ -124,7 +125,10 @@ class Models:
     def _vetted(self, path: Path | str) -> tuple[ClickModel, str]:
         model, version = _servable(path)
         if self._needed is not None and (new := sorted(set(model.schema.required_features) - self._needed)):
-            raise InputError(f"It needs {new[0]!r}, which callers do not send. Restart to serve it.")
+            if not (self._state or self._registry):
+                raise InputError(f"It needs {new[0]!r}, which callers do not send. Restart to serve it.")
+            # The stream has seen callers send them. One that does not yet must not fail for it.
+            model.schema = model.schema.read_as(replace(model.config, optional=(*model.config.optional, *new)))
         assert model.probe is not None
         probe = model.read(model.probe)
         if not np.isfinite(model.score(probe)).all():

@@ -21,6 +21,7 @@ from clickleaf.serve.rows import batch_of, in_context
 from clickleaf.serve.towers import Towers
 
 _DRAWS = 200
+_LEAST_BID = 1e-200  # so that items without one are still ordered by p
 _DEFAULT_TOP = 10  # of a whole catalog
 
 
@@ -28,6 +29,7 @@ _DEFAULT_TOP = 10  # of a whole catalog
 class Ranked:
     items: list[Item]
     batch: Batch
+    p: F64
     order: I64
     """The returned items' rows of `batch`."""
     propensities: F64
@@ -58,10 +60,12 @@ class Ranker:
             return row
         return {**row, name: max(time.time(), (history and history.known_until) or 0) if history else time.time()}
 
-    def predict(self, rows: list[Row]) -> F64:
+    def predict(self, rows: list[Row], show: Callable[[ClickModel, Batch, F64], None] = lambda *_: None) -> F64:
         if not rows:
             return np.empty(0)
-        return self.model.probabilities(batch_of(self.model.schema, rows, self.with_time({}), "rows"))
+        p = self.model.probabilities(batch := batch_of(self.model.schema, rows, self.with_time({}), "rows"))
+        show(self.model, batch, p)
+        return p
 
     def rank(self, request: Rank, explore: bool) -> Ranked | None:
         """None if there is no candidate."""
@@ -80,10 +84,10 @@ class Ranker:
         if explore:
             order, propensities = self._thompson(batch, logits, bids, top)
         else:
-            order, propensities = np.argsort(-bids * p, kind="stable")[:top], np.ones(top)
+            order, propensities = np.argsort(-(bids + _LEAST_BID) * p, kind="stable")[:top], np.ones(top)
         items = list(map(Item, identify(order), p[order].tolist(), (bids * p)[order].tolist()))
         return Ranked(
-            items, batch, order, propensities, lambda row: in_context(self.model.schema, context, features(row))
+            items, batch, p, order, propensities, lambda row: in_context(self.model.schema, context, features(row))
         )
 
     def _thompson(self, batch: Batch, logits: F64, bids: F64, top: int) -> tuple[I64, F64]:
@@ -99,7 +103,12 @@ class Ranker:
             raise InputError("candidates: each must be an object with its features, since the server has no --catalog.")
         ids = _ids(rows)
         batch = batch_of(self.model.schema, rows, context, "candidates")
-        return batch, _bids(rows, np.ones(len(rows))), lambda order: [ids[n] for n in order.tolist()], rows.__getitem__
+        return (
+            batch,
+            _comparable(_bids(rows, np.full(len(rows), np.nan))),
+            lambda order: [ids[n] for n in order.tolist()],
+            rows.__getitem__,
+        )
 
     def _from_catalog(
         self, request: Rank, context: Row
@@ -116,6 +125,7 @@ class Ranker:
         if request.filter:
             allowed = catalog.eligible(request.filter)[places]
             places, bids = places[allowed], bids[allowed]
+        bids = _comparable(bids)
         shared = batch_of(schema, [dict.fromkeys(self._item_columns)], context, "context")
         count = max(self.shortlist, request.top or 0)
         if self.towers and len(places) > count:
@@ -150,9 +160,19 @@ def _ids(rows: list[Row]) -> list[Any]:
 
 
 def _bids(rows: list[Row], defaults: F64) -> F64:
-    given = [row[BID] if BID in row else row.get("Bid", row.get("BID")) for row in rows]
-    bad: Array = np.array([type(bid) not in (int, float, type(None)) or not 0 <= (bid or 0) < 1e15 for bid in given])
+    given = [
+        row[BID] if BID in row else row.get("Bid", row.get("BID", default))
+        for row, default in zip(rows, defaults.tolist(), strict=True)
+    ]
+    bad: Array = np.array(
+        [type(bid) not in (int, float, type(None)) or (bid or 0) < 0 or (bid or 0) >= 1e15 for bid in given]
+    )
     if bad.any():
         raise InputError(f"candidates[{bad.argmax()}]: {BID!r} must be a number from 0 to 1e15.")
-    bids = np.array(given, np.float64)
-    return np.where(np.isnan(bids), defaults, bids)
+    return np.array(given, np.float64)
+
+
+def _comparable(bids: F64) -> F64:
+    """Where any item has a bid, one without scores 0: its bare p would be in other units."""
+    absent = np.isnan(bids)
+    return np.where(absent, float(absent.all()), bids)

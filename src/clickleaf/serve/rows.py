@@ -12,7 +12,7 @@ from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.errors import InputError, shown
 
-_DEEPEST, _MOST_ENTRIES = 4, 5_000_000
+DEEPEST, _MOST_ENTRIES = 4, 5_000_000
 _ABSENT = object()
 
 
@@ -51,7 +51,7 @@ def _respelled(schema: Schema, row: Mapping[str, Any]) -> dict[str, Any]:
 def _merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
     """Nested objects are merged too, so that a candidate's does not hide all of the context's."""
     both = [
-        name for name in row if isinstance(row[name], dict) and isinstance(shared.get(name), dict) and depth < _DEEPEST
+        name for name in row if isinstance(row[name], dict) and isinstance(shared.get(name), dict) and depth < DEEPEST
     ]
     return {**shared, **row} | {name: _merged(shared[name], row[name], depth + 1) for name in both}
 
@@ -85,8 +85,8 @@ def _flat(row: Mapping[str, Any], where: str, depth: int = 0) -> dict[str, Any]:
     for name, value in row.items():
         if not isinstance(value, dict):
             flat[fold(name)] = value
-        elif depth == _DEEPEST:
-            raise InputError(f"{where}: {name!r} is nested over {_DEEPEST} deep, which is the limit.")
+        elif depth == DEEPEST:
+            raise InputError(f"{where}: {name!r} is nested over {DEEPEST} deep, which is the limit.")
         else:
             flat |= {f"{fold(name)}.{inner}": v for inner, v in _flat(value, where, depth + 1).items()}
     return flat

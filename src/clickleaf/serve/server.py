@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -20,7 +21,7 @@ log = logging.getLogger("clickleaf")
 
 
 def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event], None] | None = None) -> None:
-    """Until a signal stops it. `alongside` runs on a thread, and gets the server's folder and its stop flag."""
+    """Until a signal stops it. Once it answers, `alongside` runs on a thread, with its folder and stop flag."""
     _check(settings)
     with tempfile.TemporaryDirectory(prefix="clickleaf-") as name:
         folder, stopping = Path(name), threading.Event()
@@ -35,14 +36,20 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
         instruments.log_as_json()
         supervising = supervisor.Supervisor(settings, folder)
 
-        threads = [threading.Thread(target=supervising.run, args=(stopping,))]
-        threads += [threading.Thread(target=alongside, args=(folder, stopping))] if alongside else []
+        def once_up() -> None:
+            while not _answers(settings):
+                if stopping.wait(0.05):
+                    return
+            log.info("serving", extra={"fields": {"url": f"http://{settings.host}:{settings.port}/"}})
+            if alongside:
+                alongside(folder, stopping)
+
+        threads = [threading.Thread(target=supervising.run, args=(stopping,)), threading.Thread(target=once_up)]
         # One worker is made here, so that bad input is an error message. Uvicorn makes several by name.
         application = app.create() if settings.workers == 1 else "clickleaf.serve.app:create"
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once it has drained
         for thread in threads:
             thread.start()
-        log.info("serving", extra={"fields": {"url": f"http://{settings.host}:{settings.port}/"}})
         try:
             uvicorn.run(
                 application,
@@ -62,6 +69,14 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
             stopping.set()
             for thread in threads:
                 thread.join()
+
+
+def _answers(settings: ServerSettings) -> bool:
+    try:
+        socket.create_connection((settings.host, settings.port), timeout=1).close()
+    except OSError:
+        return False
+    return True
 
 
 def _check(settings: ServerSettings) -> None:

@@ -3,7 +3,7 @@
 import msgspec
 
 FOLDER_VARIABLE = "CLICKLEAF_SERVE_FOLDER"
-LAST_ERROR = "learner-error"
+LAST_ERROR, DEMO_FIGURES = "learner-error", "demo-figures"
 
 
 class ServerStatus(msgspec.Struct):

@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from clickleaf.serve.events import encode_lines
 from clickleaf.serve.learner_process import LearnerProcess
 from clickleaf.serve.models import Models
 from clickleaf.serve.spool import Spool, forward
-from clickleaf.serve.status import ServerStatus
+from clickleaf.serve.status import DEMO_FIGURES, ServerStatus
 from clickleaf.stream.state.folder import StateFolder
 
 log = logging.getLogger("clickleaf")
@@ -92,6 +93,8 @@ class Supervisor:
             "model_age": time.time() - self.status.loaded_at,
             "tripped": float(self.status.stream.get("guard") in ("tripped", "paused")),
         }
+        with suppress(OSError, msgspec.DecodeError):
+            point |= msgspec.json.decode((self.folder / DEMO_FIGURES).read_bytes())
         self.status.history = [*self.status.history[1 - _HISTORY_POINTS :], point]
 
     def _report(self) -> None:

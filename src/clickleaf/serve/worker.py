@@ -19,7 +19,7 @@ from clickleaf.serve import instruments
 from clickleaf.serve.catalog import Catalog
 from clickleaf.serve.event_files import EventFile, NoRoomError
 from clickleaf.serve.events import encode_lines, impression_lines
-from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking
+from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking, Shown
 from clickleaf.serve.ranking import Ranker
 from clickleaf.serve.status import ServerStatus
 
@@ -41,7 +41,7 @@ class Worker:
         self._catalog = Catalog(self.settings.catalog) if self.settings.catalog else None
         files = (EventFile(sink.folder, sink.room) for sink in self.settings.sinks())
         self._impressions, self._clicks = next(files, None), next(files, None)
-        self._towers_made = 0.0
+        self._towers_made, self._traffic = 0.0, instruments.TrafficSampler()
         self.ranker = self._load(self.status().version, None)
         self._shadow = Ranker(*file.map_in(folder / "shadow", ClickModel)) if self.settings.shadow else None
         threading.Thread(target=self._follow_status, daemon=True).start()
@@ -84,13 +84,15 @@ class Worker:
 
     async def predict(self, request: Predict) -> Predictions:
         ranker = self.ranker
-        p = ranker.predict(request.rows)
+        p = ranker.predict(request.rows, self._traffic.see)
         self._compare_with_shadow(request.rows, p)
         return Predictions(ranker.version, p.tolist())
 
     async def rank(self, request: Rank) -> Ranking:
         ranker, request_id = self.ranker, uuid.uuid4().hex if request.request_id is None else request.request_id
         ranked = ranker.rank(request, self.settings.explore if request.explore is None else request.explore)
+        if ranked:
+            self._traffic.see(ranker.model, ranked.batch, ranked.p)
         if ranked and (self._impressions or self._shadow):
             rows = [ranked.features(row) for row in ranked.order.tolist()]
             shadow = self._compare_with_shadow(rows, np.array([item.p for item in ranked.items]))
@@ -114,9 +116,11 @@ class Worker:
         return list(other.tolist())
 
     async def impression(self, request: Impression) -> None:
-        now = time.time()
-        shown = enumerate(request.items, 1)
-        self._record([{REQUEST: request.request_id, ITEM: item, TIME: now, SHOWN_AT: slot} for slot, item in shown])
+        listed = [item if isinstance(item, Shown) else Shown(item, slot) for slot, item in enumerate(request.items, 1)]
+        slots, now = {item.item_id: item.position for item in reversed(listed)}, time.time()
+        self._record(
+            [{REQUEST: request.request_id, ITEM: item, TIME: now, SHOWN_AT: slot} for item, slot in slots.items()]
+        )
 
     async def click(self, request: Click) -> None:
         self._record([{REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}])

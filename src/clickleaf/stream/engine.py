@@ -12,11 +12,12 @@ from clickleaf.join.transports import open_source
 from clickleaf.join.transports.base import Decoder, GapError, SourceDownError
 from clickleaf.model import file
 from clickleaf.runtime import progress
-from clickleaf.runtime.errors import InputError, without_secrets
+from clickleaf.runtime.errors import GateError, InputError, without_secrets
 from clickleaf.runtime.files import PathLike
 from clickleaf.stream import mailbox
 from clickleaf.stream.commands import Command, carry_out, learning_model
 from clickleaf.stream.loop import Loop
+from clickleaf.stream.promotion import review_probation
 from clickleaf.stream.state.folder import FolderInUseError, StateFolder
 from clickleaf.stream.state.registry import ModelRegistry
 from clickleaf.stream.status import hang_of, read_status, status_of
@@ -187,6 +188,7 @@ class Stream:
 
     def _step(self, loop: Loop, now: float) -> None:
         loop.step(now, self.folder)
+        review_probation(loop, self.folder)
         self._unsaved = True
 
     def _finish(self, loop: Loop, end: float) -> None:
@@ -202,7 +204,7 @@ class Stream:
                 try:
                     command = mailbox.Reply(done=carry_out(command, loop, self.folder))
                 except InputError as error:
-                    command = mailbox.Reply(refused=str(error))
+                    command = mailbox.Reply(refused=str(error), by_gate=isinstance(error, GateError))
                 loop.commands_done = [*loop.commands_done[-100:], path.name]
                 self._checkpoint(loop, reader)
             mailbox.answer(self.folder, path, command)
@@ -253,5 +255,5 @@ def send(state: PathLike, command: Command, patience: float = 120.0) -> str:
             return "The stream is busy. It will carry this out at its next checkpoint."
         time.sleep(0.05)
     if reply.refused:
-        raise InputError(reply.refused)
+        raise (GateError if reply.by_gate else InputError)(reply.refused)
     return str(reply.done)

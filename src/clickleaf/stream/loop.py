@@ -22,6 +22,7 @@ from clickleaf.runtime import progress
 from clickleaf.runtime.arrays import F64
 from clickleaf.stream.guard.guard import Guard
 from clickleaf.stream.guard.timeline import Period, Timeline
+from clickleaf.stream.raw_log import RawLog
 from clickleaf.stream.regrowth import Regrowth, RegrowthError
 from clickleaf.stream.scored_rows import ScoredRows, score_impressions
 from clickleaf.stream.state.folder import StateFolder
@@ -32,6 +33,20 @@ from clickleaf.stream.waiting import Joiner, Spill
 _LONGEST_HOLD = 3 * 3600.0
 
 
+class Era(msgspec.Struct):
+    """The time of an earlier model, whose rows are still in the joined log."""
+
+    until_row: int
+    timeline: Timeline
+
+
+class Adoption(msgspec.Struct):
+    predecessor: str
+    """The kept file of the model that was replaced."""
+    judge_at: int | None = None
+    """On probation, the number of rows since then at which the gate is next applied."""
+
+
 class Loop(msgspec.Struct):
     joiner: Joiner
     trainer: Trainer
@@ -40,6 +55,9 @@ class Loop(msgspec.Struct):
     held: list[ScoredRows] = []
     """Released rows that wait for the guard to make up its mind."""
     spill: Spill = msgspec.field(default_factory=Spill)
+    raw: RawLog = msgspec.field(default_factory=RawLog)
+    eras: list[Era] = []
+    adoption: Adoption | None = None
     regrowth: Regrowth | None = None
     tree_swaps: int = 0
     troubles: Troubles = msgspec.field(default_factory=Troubles)
@@ -73,17 +91,22 @@ class Loop(msgspec.Struct):
             self.guard.switch_off(self.trainer.learned_until + 1e-6)
 
     def files(self) -> set[str]:
-        kept = {file.name for file in (*self.trainer.log_files, *self.trainer.points, *self.spill.files)}
+        kept = {
+            file.name for file in (*self.trainer.log_files, *self.trainer.points, *self.spill.files, *self.raw.files)
+        }
+        kept |= {self.adoption.predecessor} if self.adoption else set()
         return kept | set(self.regrowth.files if self.regrowth else ())
 
     def parse(self, polled: EventBatch, form: EventFormat) -> ParsedImpressions:
         chunk, history = polled.chunk(), self.model.history
         impressions = parse_impressions(chunk, form, self.model.schema, 1 + history.width if history else 0)
+        if self.settings.joined:
+            joined_rows.label(impressions, chunk, self.settings.window)
         if has_events(chunk):
             self.fields = sorted({*self.fields, *chunk.columns})[:MAX_COLUMNS]
+            impressions.origin = self.raw.add(chunk, float(impressions.time.max()))
         if not self.settings.joined:
             return impressions
-        joined_rows.label(impressions, chunk, self.settings.window)
         new = joined_rows.unseen(chunk, self.last_joined)
         self.joiner.counts.duplicate_impressions += int((~new).sum())
         return impressions.take(new)
@@ -98,7 +121,12 @@ class Loop(msgspec.Struct):
         elif self.model.history and trainer.logged and not self.held and not self._distrusted(now):
             self.model.history.known_until = now
         self._regrow(before, now, folder)
-        trainer.expire(now - settings.retention, settings.disk_bytes, self.timeline, folder)
+        trainer.expire(now - settings.retention, settings.disk_bytes - self.raw.size, self.timeline, folder)
+        unneeded = (
+            trainer.expired_until if trainer.log_files else now - settings.retention - _LONGEST_HOLD - settings.window
+        )
+        self.raw.tend(unneeded or -np.inf, settings.disk_bytes / 2, trainer, folder)
+        self.eras = [era for era in self.eras if any(file.rows <= era.until_row for file in trainer.log_files[:1])]
         self.timeline.forget(now - settings.retention)
         self.model.level = self.timeline.level()
         self.troubles.pass_time(joiner, now - before)
@@ -129,6 +157,7 @@ class Loop(msgspec.Struct):
         scored, slots = released.impressions, released.slots
         clicks = scored.rows.trials * ~np.isnan(released.delays)
         scored.rows = replace(scored.rows, clicks=clicks, coverage=self.joiner.coverage)
+        scored.shown_at = slots
         if self.model.position_bias and (slots > 0).any():
             _move_to_slots(scored, slots, self.model.position_bias)
         usable = (slots != UNCONFIRMED) & (scored.rows.trials > 0)  # rows from before an `adopt` may lack its columns
@@ -186,7 +215,7 @@ class Loop(msgspec.Struct):
 
     def _regrow(self, before: float, now: float, folder: StateFolder) -> None:
         period, regrowth = self.settings.regrow, self.regrowth
-        crowded = regrowth and self.trainer.bytes_after(regrowth.point.rows) > self.settings.disk_bytes / 2
+        crowded = regrowth and self.trainer.bytes_after(regrowth.point.rows) > self.settings.disk_bytes / 4
         if regrowth and (now >= regrowth.decide_at or crowded):
             self.regrowth = None
             try:

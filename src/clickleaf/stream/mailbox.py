@@ -17,6 +17,7 @@ _OURS = re.compile(r"\d+-[0-9a-f]{8}\.command")
 class Reply(msgspec.Struct, omit_defaults=True):
     done: str | None = None
     refused: str | None = None
+    by_gate: bool = False
 
 
 def post(folder: StateFolder, command: Command) -> Path:

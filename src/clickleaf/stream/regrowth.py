@@ -45,10 +45,10 @@ class Regrowth(msgspec.Struct, dict=True):
     def plan(
         cls, trainer: Trainer, timeline: Timeline, now: float, period: float, folder: StateFolder
     ) -> "Regrowth | None":
-        if not trainer.model.treatments or trainer.logged < _LEAST_ROWS:
+        if not trainer.model.treatments or trainer.logged - trainer.first_row < _LEAST_ROWS:
             return None
         point = trainer.mark(folder, trainer.learned_until or now)
-        return cls(point, list(trainer.log_files), timeline.copy(), now + TRIAL_SHARE * period)
+        return cls(point, trainer.own_files, timeline.copy(), now + TRIAL_SHARE * period)
 
     @property
     def name(self) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from clickleaf.data.batch import Batch, in_pieces
 from clickleaf.data.columnar import Columnar
 from clickleaf.join.events import ParsedImpressions
 from clickleaf.model.click_model import ClickModel, HeadExamples
-from clickleaf.runtime.arrays import F64, Array
+from clickleaf.runtime.arrays import F64, I64, Array
 
 
 class ScoredRows(Columnar):
@@ -22,6 +23,16 @@ class ScoredRows(Columnar):
     bases: F64 | None = None
     leaves: Array | None = None
     """What the heads' last layers were given, without the offsets, one head below the other. They are only a cache."""
+    origin: I64 | None = None
+    """Their numbers in the log of raw fields. Format 1 kept none."""
+    shown_at: F64 | None = None
+    """The slot that a server or a confirmation gave, counting from 1."""
+
+    def __post_init__(self) -> None:
+        if self.origin is None:
+            self.origin = np.full(len(self.served), -1, np.int64)
+        if self.shown_at is None:
+            self.shown_at = np.full(len(self.served), np.nan)
 
     @property
     def time(self) -> F64:
@@ -29,25 +40,25 @@ class ScoredRows(Columnar):
 
     def without_leaves(self) -> "ScoredRows":
         """For rows that are to outlive the trees."""
-        return ScoredRows(self.rows, self.served, self.expected)
+        return msgspec.structs.replace(self, bases=None, leaves=None)
 
 
 def score_impressions(model: ClickModel, impressions: ParsedImpressions) -> ScoredRows:
     def of_piece(piece: ParsedImpressions) -> ScoredRows:
-        return score_rows(model, piece.rows, piece.logged_logit)
+        return score_rows(model, piece.rows, piece.logged_logit, piece.origin)
 
     if not model.treatments:
         return of_piece(impressions)
     return ScoredRows.concatenate(list(in_pieces(of_piece, impressions, model.config.threads)))
 
 
-def score_rows(model: ClickModel, unread: Batch, logged: F64) -> ScoredRows:
+def score_rows(model: ClickModel, unread: Batch, logged: F64, origin: I64 | None = None) -> ScoredRows:
     """What a server logged with an impression stands. The rest is filled in from the model as it is now."""
     rows = model.read(unread)
     if unread.history.shape == rows.history.shape and unread.history.size:
         rows = replace(rows, history=np.where(np.isnan(unread.history[0]), rows.history, unread.history))
     logits, outputs = model.forward(rows, every_head=True)
-    scored = ScoredRows(rows, np.where(np.isnan(logged), logits, logged), outputs[0].logits)
+    scored = ScoredRows(rows, np.where(np.isnan(logged), logits, logged), outputs[0].logits, origin=origin)
     if all(head.forest and head.last and not head.last.encoder.scaler for head in model.heads):
         smallest = np.min_scalar_type(max(head.forest.trees.leaf_id.max() for head in model.heads if head.forest))
         scored.bases = np.stack([output.base - rows.offset for output in outputs.values()])

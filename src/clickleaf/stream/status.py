@@ -37,6 +37,7 @@ def status_of(loop: Loop, newest: float | None) -> dict[str, Any]:
         "level": math.exp(loop.timeline.served_term(0)),
         "incidents": [{"time": spell(at, "UTC"), "what": what} for at, what in loop.troubles.incidents],
         "problem": loop.troubles.problem(joiner),
+        "probation": bool(loop.adoption and loop.adoption.judge_at),
         "tree_swaps": loop.tree_swaps,
         "event_time": joiner.now,
         "learned_at": loop.model.learned_at,

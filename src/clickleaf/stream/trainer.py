@@ -71,6 +71,13 @@ class Trainer(msgspec.Struct):
     points: list[StoredFile] = []
     files_made: int = 0
     scores: RunningScores = msgspec.field(default_factory=RunningScores)
+    first_row: int = 0
+    """The rows before this were logged under earlier models' columns."""
+    expired_until: float | None = None
+
+    @property
+    def own_files(self) -> list[StoredFile]:
+        return [log_file for log_file in self.log_files if log_file.rows > self.first_row]
 
     def take(self, batch: ScoredRows, timeline: Timeline, now: float, folder: StateFolder) -> None:
         """Log released rows and learn from them. `now` is the time by which their labels were known."""
@@ -130,14 +137,15 @@ class Trainer(msgspec.Struct):
             if needed and self.bytes_after(0) <= room:
                 return
             waiting = [p for p in timeline.open if p.treatment == "set aside" and p.start <= oldest.time]
-            for scored in _rows_of([oldest], folder) if waiting else ():
+            self.expired_until, waiting = oldest.time, waiting * (oldest.rows > self.first_row)
+            for scored in rows_of([oldest], folder) if waiting else ():
                 for period, rows in timeline.covering(scored.rows):
                     period.expired += int(rows.sum()) * (period in waiting)
             self.log_files, self.points = self.log_files[1:], [p for p in self.points if p.rows >= oldest.rows]
 
     def logged_after(self, first: int, folder: StateFolder) -> Iterator[ScoredRows]:
         """`first` is where a restore point stands."""
-        return chain(_rows_of([file for file in self.log_files if file.rows > first], folder), self.unwritten)
+        return chain(rows_of([file for file in self.own_files if file.rows > first], folder), self.unwritten)
 
     def rows_after(self, first: int, timeline: Timeline, folder: StateFolder) -> Iterator[ScoredRows]:
         """As they are to be learned."""
@@ -145,7 +153,7 @@ class Trainer(msgspec.Struct):
 
     def recent(self, since: float, unlogged: list[ScoredRows], folder: StateFolder) -> ScoredRows:
         """Enough of the latest rows to tell what is wrong with them."""
-        files = (reversed([*_rows_of([file], folder)]) for file in reversed(self.log_files) if file.time >= since)
+        files = (reversed([*rows_of([file], folder)]) for file in reversed(self.own_files) if file.time >= since)
         parts, wanted = [], _RECENT_ROWS
         for part in chain(reversed(self.unwritten + unlogged), chain.from_iterable(files)):
             parts.append(part.without_leaves().take(np.flatnonzero(part.time >= since)[-wanted:]))
@@ -168,7 +176,7 @@ class Trainer(msgspec.Struct):
         first, self.model = point.rows if point else self.logged, model
         self.points = self.points[: self.points.index(point) + 1] if point else []
         rows_before = model.rows
-        for scored in _rows_of([f for f in self.log_files if f.rows <= first and f.time >= since], folder):
+        for scored in rows_of([f for f in self.own_files if f.rows <= first and f.time >= since], folder):
             self._relearn(new.applied(scored.take(old.set_aside(scored.rows))), window)
         outdated = model.rows > rows_before
         for scored in self.rows_after(first, new, folder):
@@ -193,6 +201,6 @@ def _slot(time: float) -> float:
     return time // _POINT_SPACING
 
 
-def _rows_of(log_files: Iterable[StoredFile], folder: StateFolder) -> Iterator[ScoredRows]:
+def rows_of(log_files: Iterable[StoredFile], folder: StateFolder) -> Iterator[ScoredRows]:
     """A damaged file costs its own rows."""
     return chain.from_iterable(folder.fetch_if_whole(file.name, list[ScoredRows]) or () for file in log_files)

@@ -120,6 +120,7 @@ def _finish(model: ClickModel, waiting: deque[_Prepared], sample: list[Batch]) -
     refuse_joint_leak(model.schema, sample, model.grouping, held_out)
     record_held_out(model, held_out.rows, held_out.logits, len(held_out.rows))
     model.learn(examples for _, examples in waiting)
+    model.note_time(max(last, key=lambda rows: np.nan_to_num(rows.time).max(initial=0)))
     model.probe = draw_probe(model.schema, max(last, key=len))
     learned, folds = scored(sample, model.grouping.as_new), Folds(model.rows, False, config.seed, model.grouping)
     model.steady.calibrator = completed(fit_curve(held_out, learned, timed=False), learned, sample, folds, model.schema)

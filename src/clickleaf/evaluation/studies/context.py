@@ -175,7 +175,17 @@ def simplest_as_good(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return next(row for row in rows if row.get("high", 0) < _SMALL_COST)
 
 
-def clear_winner(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """The best row if it clearly beats the reference, and otherwise the reference."""
-    best = min(rows, key=lambda row: row["ne"])
-    return best if best["verdict"] == "better" else next(row for row in rows if row["verdict"] == "reference")
+def clear_winner(rows: list[dict[str, Any]], column: str) -> tuple[str, str]:
+    """The best of those that clearly beat the reference, or else the reference; and why, in words."""
+    reference = next(row[column] for row in rows if row["verdict"] == "reference")
+    best = min([row for row in rows if row["verdict"] == "better"] or rows, key=lambda row: row["ne"])
+    if best["verdict"] == "reference":
+        close = [row[column] for row in rows if row["verdict"].startswith("no")]
+        return (
+            reference,
+            f"{reference} scores best{', though not clearly better than ' * bool(close)}{' or '.join(close)}.",
+        )
+    change = f"{-best['change_%']:.2f}% ({-best['high']:.2f} to {-best['low']:.2f})"
+    if best["verdict"] == "better":
+        return best[column], f"{best[column]} beats {reference} by {change}."
+    return reference, f"{best[column]} leads {reference} by {change}, which may be chance, so either will do."

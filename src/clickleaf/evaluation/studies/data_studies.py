@@ -44,7 +44,7 @@ def freshness(context: StudyContext) -> Finding:
         raise CannotRunError(f"The days are too small to train on: {error}") from None
     stale = [models[0].score(models[0].read(rows)) for rows in days[1:]]
     daily = [model.score(model.read(rows)) for model, rows in zip(models, days[1:], strict=True)]
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"model": f"{age} days old", "age": age} | context.compare(old if age > 1 else new, new, batch)
         for age, (old, new, batch) in enumerate(zip(stale, daily, days[1:], strict=True), 1)
     ]
@@ -53,7 +53,9 @@ def freshness(context: StudyContext) -> Finding:
     policies = {"retrained weekly": np.concatenate(stale), "retrained daily": retrained, "learning online": online}
     rows += [{"model": name} | context.compare(logits, retrained, week) for name, logits in policies.items()]
     weekly, _, learning = (row["verdict"] for row in rows[-3:])
-    advice = "Retrain daily." if weekly == "worse" else "Retraining weekly is enough."
+    advice = (
+        "Retrain daily." if weekly == "worse" else f"Retraining weekly costs at most {max(rows[-3]['high'], 0):.2f}%."
+    )
     if learning == "better":
         advice = f"Keep the model fresh: train with --label-delay {delay}, and run clickleaf stream."
     length = "one day" if span == 1 else f"{span} days"
@@ -82,7 +84,11 @@ def sampling(context: StudyContext) -> Finding:
                 )
         tables[kept].append({"kept": kept, "rate": 1.0} | context.compare(full, full))
     rate = simplest_as_good(tables["negatives"])["rate"]
-    advice = f"--keep-negatives {rate:g} costs little or nothing." if rate < 1 else "Keep every row."
+    advice = (
+        f"--keep-negatives {rate:g} costs little or nothing."
+        if rate < 1
+        else "No smaller sample is shown to cost little, so keep every row."
+    )
     conclusion = f"Trees grow on the sample, and click rates are counted before it is drawn. {advice}"
     rows, recommended = [*tables["rows"], *tables["negatives"]], {"keep_negatives": rate} if rate < 1 else {}
     return Finding(

@@ -26,7 +26,9 @@ def importance(context: StudyContext) -> Finding:
     enough = simplest_as_good([row for row in rows if "ne" in row])["top"]
     pruned = enough < len(ranked)
     conclusion = (
-        f"The top {enough} columns do as well as all. Use --top-features {enough}." if pruned else "Keep every column."
+        f"The top {enough} columns do as well as all. Use --top-features {enough}."
+        if pruned
+        else "No fewer are shown to do as well, so keep every column."
     )
     plots = [Plot("top", "cumulative", "linear"), Plot("top", "ne", "log")]
     return Finding(
@@ -63,7 +65,11 @@ def feature_groups(context: StudyContext) -> Finding:
         if versus.startswith("no")
         else f"The {stronger} features are the stronger group"
     )
-    conclusion = f"{lead}. Cold-start rows are those with the most values that training never saw. Keep both groups."
+    alone = [row["features"] for row in rows[1:3] if row["verdict"] != "worse"]
+    advice = (
+        f"The {alone[0]} ones alone are not clearly worse than both." if alone else "Each alone is worse: keep both."
+    )
+    conclusion = f"{lead}. {advice} Cold-start rows are those with the most values that training never saw."
     return Finding(
         "feature-groups",
         "Does history or context matter more?",

@@ -41,10 +41,9 @@ def hybrid(context: StudyContext) -> Finding:
         "auto": auto.score(auto.read_and_count(context.test)),
     }
     rows = [{"recipe": name} | context.compare(logits, trees) for name, logits in models.items()]
-    best = clear_winner(
-        [{"recipe": name} | context.compare(logits, models["auto"]) for name, logits in models.items()]
-    )["recipe"]
-    conclusion = f"Online is logistic regression alone, and paper is that over the trees' leaves. Use --recipe {best}."
+    against_default = [{"recipe": name} | context.compare(logits, models["auto"]) for name, logits in models.items()]
+    best, why = clear_winner(against_default, "recipe")
+    conclusion = f"Online is logistic regression alone, and paper is that over the leaves. {why} Use --recipe {best}."
     return Finding(
         "hybrid",
         "Do trees and a linear model do better together?",
@@ -65,8 +64,8 @@ def schedules(context: StudyContext) -> Finding:
         | context.compare(logits[name], logits["per-coordinate"])
         for name, head in heads.items()
     ]
-    best = clear_winner(rows)["schedule"]
-    conclusion = f"Each is tuned, and makes one pass over the trees' leaves. Use --schedule {best}."
+    best, why = clear_winner(rows, "schedule")
+    conclusion = f"Each is tuned, and makes one pass over the trees' leaves. {why} Use --schedule {best}."
     recommended = {} if best == "per-coordinate" else {"schedule": best}
     return Finding(
         "schedules",
@@ -93,8 +92,8 @@ def learners(context: StudyContext) -> Finding:
         rows.append(
             {"learner": name} | context.compare(logits, reference) | {"snapshot_mb": size, "µs_to_learn_a_row": speed}
         )
-    best = clear_winner(rows)["learner"]
-    conclusion = f"These are without trees. With --recipe online, use --learner {best}."
+    best, why = clear_winner(rows, "learner")
+    conclusion = f"These are without trees. {why} With --recipe online, use --learner {best}."
     return Finding("learners", "Which online learner is best?", rows, conclusion, [Plot("learner", "change_%")])
 
 

@@ -111,6 +111,11 @@ class Timeline(msgspec.Struct, dict=True):
         covered = [rows for period, rows in self.covering(batch) if period.treatment == "set aside"]
         return np.asarray(np.any([np.zeros(len(batch), bool), *covered], axis=0))
 
+    def excluded(self, time: F64) -> Bools:
+        """By an operator, which holds under any model's columns."""
+        spans = [(time >= p.start) & (time < (p.end or np.inf)) for p in self.periods if p.cause == "operator"]
+        return np.asarray(np.any([np.zeros(len(time), bool), *spans], axis=0))
+
     def applied(self, scored: ScoredRows) -> ScoredRows:
         """The rows that are to be learned, with their periods' terms among their offsets."""
         terms = [period.term * rows for period, rows in self.covering(scored.rows) if period.term]

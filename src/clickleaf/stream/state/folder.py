@@ -17,7 +17,7 @@ from clickleaf.runtime.files import PRIVATE_FILE, PRIVATE_FOLDER, TEMPORARY, Pat
 from clickleaf.stream.state.migration import from_format_1
 
 _MOST_DEAD_LETTER_BYTES = 100 << 20
-_KEPT = re.compile(r"(regrown-from-)?(model|joined|waiting)-\d{8}(\.job)?")
+_KEPT = re.compile(r"(regrown-from-)?(model|joined|waiting|raw)-\d{8}(\.job)?")
 _LOCK_ATTEMPTS = 10
 
 

@@ -39,6 +39,7 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
         sketch=Sketch.of(sample, folds.held_out(sample), folds.rows) if model.design else None,
         probe=draw_probe(data.schema, sample),
     )
+    model.note_time(sample)
     validation = data.validation
     rows = len(validation) if len(sample) == folds.rows else folds.held_out_rows
     record_held_out(model, validation, (plan.fresh or plan.steady).validation_logits, rows)
