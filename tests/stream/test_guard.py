@@ -8,7 +8,10 @@ from mishaps import Mishap, with_mishaps
 from traffic import DAY, HOUR, START
 
 import clickleaf
+from clickleaf.model import file
 from clickleaf.stream.guard.segments import segments_of
+from clickleaf.stream.loop import Loop
+from clickleaf.stream.state.folder import StateFolder
 
 ONSET = START + 3 * DAY + 8 * HOUR
 
@@ -121,3 +124,15 @@ def test_segments_come_only_from_columns_with_few_values(log):
     assert schema.columns[-1].levels == ("largest",)
     assert "traffic with site = 100" in names
     assert not any("advertiser" in name for name in names)
+
+
+def test_a_fault_stays_set_aside_when_its_totals_are_lost(world, tmp_path):
+    """As they are in a folder of format 1."""
+    trial = Trial(world, tmp_path, ("outage", 0, 6))
+    trial.until(4)
+    folder, unlearned = StateFolder(trial.state), trial.unlearned
+    loop = folder.read_checkpoint(Loop)
+    loop.guard.rates = None
+    file.write(folder.checkpoint, loop)
+    assert (trial.until(5)["guard"], trial.until(9)["guard"]) == ("tripped", "watching")
+    assert trial.unlearned > unlearned

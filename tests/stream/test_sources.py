@@ -184,3 +184,13 @@ def test_a_file_of_impressions_waits_for_that_of_its_clicks(world, tmp_path, mon
         stream.stopping.set()
         thread.join()
     assert Stream(world[0], *folders, tmp_path / "state").run(True)["model"] == expected["model"]
+
+
+def test_files_that_end_at_different_times_are_all_read(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 30_000)
+    impressions, clicks = traffic.events_of(world[1][:4000])
+    append(tmp_path / "shown/a.jsonl", impressions[:1000:2])
+    append(tmp_path / "shown/b.jsonl", impressions.drop(impressions.index[:1000:2]))
+    append(tmp_path / "clicks.jsonl", clicks[:20])
+    status = Stream(world[0], tmp_path / "shown", tmp_path / "clicks.jsonl", tmp_path / "state").run(True, True)
+    assert status["impressions"] == 4000

@@ -144,9 +144,9 @@ class HashQueue(msgspec.Struct, dict=True):
     def may_repeat(self, keys: U64, time: F64) -> Bools:
         return np.isin(keys, self.queue.keys[: self.size]) | (time <= (self.forgotten_until or -np.inf))
 
-    def require_distinct_keys(self) -> None:
+    def require_distinct_keys(self, tolerated_share: float = _CONFLICT_SHARE) -> None:
         counts = self.counts
-        if counts.conflicting_impressions > _CONFLICTS_TOLERATED + _CONFLICT_SHARE * (
+        if counts.conflicting_impressions > _CONFLICTS_TOLERATED + tolerated_share * (
             counts.impressions + counts.unshown + self.waiting
         ):
             raise InputError(

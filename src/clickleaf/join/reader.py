@@ -79,13 +79,14 @@ class Reader:
         sources: Sequence[EventSource],
         schema: Callable[[], Schema],
         convert: Convert,
+        until_end: bool = False,
         complete: bool = False,
     ) -> None:
         """The sources are of impressions, which `convert` takes, and of clicks unless the rows come joined.
 
-        `complete` says that they will get no more events.
+        `until_end` reads them as they stand, and `complete` says that they will never get more.
         """
-        self.joiner, self._schema, self._complete = joiner, schema, complete
+        self.joiner, self._schema, self._until_end, self._complete = joiner, schema, until_end, until_end and complete
         sides = zip(sources, (joiner.impressions, joiner.clicks), (convert, _clicks), strict=False)
         self._sides = [_Side(*side) for side in sides]
         self.dead_letters: list[bytes] = []
@@ -153,6 +154,8 @@ class Reader:
         settled = max((mark for mark, at in reached if at <= settled_before), default=-np.inf)
         furthest = max((mark for mark, _ in reached), default=-np.inf)
         until = settled if furthest == settled else max(settled, min(furthest, joiner.clicks.latest() or -np.inf))
+        if self._until_end:
+            return until
         earliest = -np.inf if joiner.now is None else joiner.now
         if abs(furthest - time.time()) < FAR_AHEAD:  # then it is a clock far behind that is wrong
             earliest = max(earliest, furthest - FAR_AHEAD)
@@ -160,13 +163,17 @@ class Reader:
         writing = [mark + seconds for mark, seconds in quiet if seconds < _QUIET_SECONDS and mark > earliest]
         return min([until, *(mark + joiner.settings.disorder for mark in writing)])
 
-    def overtaken(self, at_end: bool) -> tuple[float, float] | None:
+    def overtaken(self) -> tuple[float, float] | None:
         """The first and last time of many impressions that are all late: it was the time that was wrong.
 
-        Nothing else may have come for a while, or `at_end` in this whole run.
+        Nothing else may have come for a while, or with `until_end` in this whole run.
         """
         joiner, last = self.joiner, max(self._delivered.values(), default=self._started)
-        quiet = not self._delivered if at_end else time.monotonic() - last > _QUIET_SECONDS + joiner.settings.disorder
+        quiet = (
+            not self._delivered
+            if self._until_end
+            else time.monotonic() - last > _QUIET_SECONDS + joiner.settings.disorder
+        )
         if joiner.now is None or joiner.settings.joined or not quiet:
             return None
         if not (events := joiner.impressions.before(joiner.now - joiner.settings.window)):

@@ -110,8 +110,8 @@ class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
             arrived, late = arrived.take(wanted), late[wanted]
         waits_from, most = np.where(late, now, arrived.time), self.settings.memory_bytes / 8 / BYTES_PER_ID
         accepted = queue.add_impressions(arrived.key, arrived.content, arrived.time, arrived.slot, waits_from, most)
-        if not self.counts.impressions and self.form and ITEM not in self.form.key:  # later ones are retried requests
-            queue.require_distinct_keys()
+        if not self.counts.impressions and self.form and ITEM not in self.form.key:
+            queue.require_distinct_keys(tolerated_share=0.5)  # fewer, or later ones, may be retried requests
         if (late & accepted).any():
             found = np.isin(self.orphans.keys, arrived.key[late & accepted])
             self.counts.orphan_clicks -= (awaited := self.orphans.take(found)).real

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -83,3 +84,9 @@ def try_lock(file: IO[Any] | int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def make_private(folder: Path) -> None:
+    """With any that are missing above it."""
+    for path in reversed([folder, *takewhile(lambda parent: not parent.exists(), folder.parents)]):
+        path.mkdir(PRIVATE_FOLDER, exist_ok=True)

@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from clickleaf.runtime.files import PRIVATE_FOLDER, open_private, try_lock
+from clickleaf.runtime.files import make_private, open_private, try_lock
 
 _FILE_SECONDS, _FILE_BYTES = 3600, 64 << 20
 _OURS = re.compile(r"\d+-[0-9a-f]{8}\.jsonl")
@@ -29,7 +29,7 @@ class EventFile:
         self._folder, self._room = folder, room
         self._file, self._hour, self._written = -1, -1, 0
         self._used, self._measured_at = 0, -_MEASURE_SECONDS
-        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        make_private(folder)
 
     def write(self, lines: bytes) -> None:
         hour, most = int(time.time() // _FILE_SECONDS), min(_FILE_BYTES, (self._room or float("inf")) / 16)
@@ -38,7 +38,7 @@ class EventFile:
         if self._room:
             self._reserve(len(lines), self._room)
         if self._file < 0:
-            self._folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            make_private(self._folder)
             name = f"{hour}-{uuid.uuid4().hex[:8]}.jsonl"
             self._file, self._hour = open_private(self._folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), hour
             try_lock(self._file)

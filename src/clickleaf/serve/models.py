@@ -15,7 +15,7 @@ from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.loading import load_versioned
 from clickleaf.runtime.errors import InputError
-from clickleaf.runtime.files import PRIVATE_FOLDER, absolute, replacing
+from clickleaf.runtime.files import absolute, make_private, replacing
 from clickleaf.serve.status import ServerStatus
 from clickleaf.stream import mailbox
 from clickleaf.stream.commands import Command
@@ -97,7 +97,7 @@ class Models:
             with suppress(OSError):
                 self._registry.pin(copy.name)
             with suppress(OSError, InputError):
-                copy.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+                make_private(copy.parent)
                 with replacing(copy, private=True) as temporary:
                     temporary.write_bytes(download.read_bytes())
 

@@ -77,7 +77,7 @@ class Stream:
             stack.enter_context(self._showing_life())
             loop = self._open()
             stack.callback(loop.stop_regrowing)
-            reader = Reader(loop.joiner, sources, lambda: loop.model.schema, loop.parse, until_end and complete)
+            reader = Reader(loop.joiner, sources, lambda: loop.model.schema, loop.parse, until_end, complete)
             self._follow(loop, reader, until_end)
             if until_end and not self.stopping.is_set() and (end := loop.joiner.end()) is not None:
                 self._finish(loop, end + 1e-6 + (loop.settings.window if complete else 0))
@@ -148,7 +148,7 @@ class Stream:
         with progress.task("Streaming") as advance:
             while not self.stopping.is_set():
                 try:
-                    now, backoff = self._next_step(loop, reader, until_end), 0.0
+                    now, backoff = self._next_step(loop, reader), 0.0
                     self._meet("reading", _AWAITING_KEY if reader.awaits_key else None)
                 except SourceDownError as error:
                     now, backoff = None, min(2 * backoff + 0.25, _LONGEST_BACKOFF)
@@ -167,10 +167,10 @@ class Stream:
                 if now is None:
                     self.stopping.wait(backoff or _IDLE_SECONDS)
 
-    def _next_step(self, loop: Loop, reader: Reader, until_end: bool) -> float | None:
+    def _next_step(self, loop: Loop, reader: Reader) -> float | None:
         try:
             now = reader.next_step()
-            if now is None and (late := reader.overtaken(until_end)):
+            if now is None and (late := reader.overtaken()):
                 loop.rewind(*late)
                 now = reader.next_step()
             return now

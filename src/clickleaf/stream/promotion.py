@@ -123,7 +123,7 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
     )
     loop.trainer.first_row, loop.trainer.expired_until = previous.logged, previous.expired_until
     timeline = Timeline.of(model)
-    timeline.periods += [p for p in loop.timeline.periods if p.treatment == "set aside" and not p.segment and not p.ids]
+    timeline.periods += [period for period in loop.timeline.periods if period.cause in ("operator", "gap")]
     loop.guard = Guard(timeline, trips=loop.guard.trips)
 
     def reread(rows: Batch, origin: I64 | None) -> Batch:

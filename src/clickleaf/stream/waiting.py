@@ -20,7 +20,10 @@ class Spill(msgspec.Struct):
     """Each with the number of its own rows."""
 
     def put(self, scored: ScoredRows, joiner: Joiner, trainer: Trainer, folder: StateFolder) -> None:
-        if self.files or scored.nbytes + sum(rows.nbytes for rows in joiner.waiting) > joiner.settings.memory_bytes / 2:
+        room = joiner.settings.memory_bytes / 2 - sum(rows.nbytes for rows in joiner.waiting)
+        if (spilled := sum(file.size for file in self.files)) + scored.nbytes <= room and spilled:
+            self.bring_back(joiner.hash_queue.waiting - len(scored), joiner, trainer, folder)
+        if self.files or scored.nbytes > room:
             self.files.append(_store(scored, trainer, folder))
         else:
             joiner.waiting.append(scored)

@@ -42,7 +42,7 @@ class Guard(msgspec.Struct):
         Returns the time from which rows must be learned again, which is infinite if none must.
         """
         timeline = self.timeline
-        self.rates = rates = self.rates or Rates.empty(len(timeline.segments), model.volatility)
+        self.rates = rates = self.rates or self._first_rates(model, recent)
         self.features = self.features or FeatureShares.of(model)
         since = float(scored.time.min()) if self.watched_until is None else min(self.watched_until, until)
         self.watched_until = until
@@ -63,6 +63,15 @@ class Guard(msgspec.Struct):
         for period in (period for period in timeline.open if period.cause == "rate"):
             revised += [period.start] * self._review(rates, period, until, recent)
         return min(revised)
+
+    def _first_rates(self, model: ClickModel, recent: RecentRows) -> Rates:
+        """A rate that is open already, as after an upgrade, is measured from the rows that were logged in it."""
+        rates = Rates.empty(len(self.timeline.segments), model.volatility)
+        for period in (period for period in self.timeline.open if period.cause == "rate"):
+            rates.priors[period.segment] = np.nan
+            if not period.served:
+                rates.earlier[period.segment] = self._totals(recent(period.start), np.zeros(2))[period.segment]
+        return rates
 
     def _totals(self, scored: ScoredRows, misses: F64) -> F64:
         """Shape (segments, totals)."""

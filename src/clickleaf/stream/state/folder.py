@@ -51,7 +51,7 @@ class StateFolder:
     def _tidy(self) -> None:
         """Format 1 left its files open to all. On a shared volume, the folder may not be ours to close."""
         own = [self.checkpoint, self.model, self.status, self.dead_letters, self.path / "lock"]
-        for path in [self.path, self.commands, self.kept, *own, *self.kept.iterdir()]:
+        for path in [self.path, self.commands, self.kept, *own, *self.kept.iterdir(), *self.path.glob("events/**/*")]:
             with suppress(OSError):
                 path.chmod(PRIVATE_FOLDER if path.is_dir() else PRIVATE_FILE)
         for path in (*self.path.iterdir(), *self.kept.iterdir()):
