@@ -27,6 +27,7 @@ from clickleaf.runtime.errors import InputError
 _SAMPLED_ROWS, _SWAPPED_ROWS, _FEWEST_ROWS = 200_000, 20_000, 100
 _BANDS, _VALUES = 10, 30
 _LEAST_MOVE, _FALSE_ALARMS, _MOST_EXTRAPOLATION = 0.02, 0.01, 3.0
+_UNEVENNESS = 1.5  # turnover comes in lumps, as when one large campaign ends
 _ANY_CASE = with_rules(seed_of(""), True, False)
 
 
@@ -169,7 +170,7 @@ def _examine(
         d * min(size / rows.side.rows, _MOST_EXTRAPOLATION) for d, rows in zip(halves, (before, after), strict=True)
     )
     moved = distance(*places)
-    if moved - usual < _LEAST_MOVE or chdtrc(max(np.count_nonzero(pooled) - 1, 1), surprise) > chance:
+    if moved - _UNEVENNESS * usual < _LEAST_MOVE or chdtrc(max(np.count_nonzero(pooled) - 1, 1), surprise) > chance:
         return None
     on_p, change = _effect_on_p(model, column, before.batch, after.batch), _calibration_change(before, after)
     # Either p followed values that the clicks did not, or rows came in which p was wrong.
