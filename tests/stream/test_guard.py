@@ -10,6 +10,7 @@ from traffic import DAY, HOUR, START
 import clickleaf
 from clickleaf.model import file
 from clickleaf.stream.guard.segments import segments_of
+from clickleaf.stream.guard.timeline import Period, Timeline
 from clickleaf.stream.loop import Loop
 from clickleaf.stream.state.folder import StateFolder
 
@@ -136,3 +137,11 @@ def test_a_fault_stays_set_aside_when_its_totals_are_lost(world, tmp_path):
     file.write(folder.checkpoint, loop)
     assert (trial.until(5)["guard"], trial.until(9)["guard"]) == ("tripped", "watching")
     assert trial.unlearned > unlearned
+
+
+def test_a_sale_on_top_of_a_lasting_change_can_end_and_one_that_ended_is_soon_forgotten(model):
+    day = DAY.total_seconds()
+    timeline = Timeline(model.schema, [Period("", n * day, None, "rate", "followed", term=n / 2) for n in (1, 2)])
+    assert sorted(timeline.usual_terms(0, 6 * day)) == [0, 0.5, 1]
+    timeline.periods.append(Period("", 6 * day, None, "rate", "usual", term=0.5))
+    assert [sorted(timeline.usual_terms(0, n * day)) for n in (6.5, 7.5, 9)] == [[0, 0.5, 1], [0, 0.5], [0.5]]

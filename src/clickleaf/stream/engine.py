@@ -81,8 +81,8 @@ class Stream:
             self._follow(loop, reader, until_end)
             if until_end and not self.stopping.is_set() and (end := loop.joiner.end()) is not None:
                 self._finish(loop, end + 1e-6 + (loop.settings.window if complete else 0))
-                while complete and (loop.joiner.hash_queue.waiting or loop.joiner.impressions.next_due() < end):
-                    self._step(loop, loop.joiner.next_boundary())  # late impressions wait from their arrival
+                if complete:
+                    self._learn_the_rest(loop, end)
             self._running = False
             self._checkpoint(loop, reader)
         return self.status
@@ -195,6 +195,12 @@ class Stream:
         """No later event can be out of order, so time runs on to the last one."""
         while loop.joiner.now is None or loop.joiner.now < end:
             self._step(loop, min(loop.joiner.next_boundary(), end))
+
+    def _learn_the_rest(self, loop: Loop, end: float) -> None:
+        """Late impressions wait from their arrival, and the guard may be in doubt, but no more is to come."""
+        while loop.joiner.hash_queue.waiting or loop.joiner.impressions.next_due() < end:
+            self._step(loop, loop.joiner.next_boundary())
+        loop.learn_held(self.folder)
 
     def _obey(self, loop: Loop, reader: Reader) -> None:
         for path, command in mailbox.pending(self.folder):

@@ -173,7 +173,11 @@ class Loop(msgspec.Struct):
                 self.relearn(since, old, folder)
         overdue = now - self.held[0].time[-1] > _LONGEST_HOLD + self.settings.window
         if overdue or not self.guard.suspicious or sum(r.nbytes for r in self.held) > self.settings.memory_bytes / 8:
-            self.trainer.take(ScoredRows.concatenate(self.held), self.timeline, now, folder)
+            self.learn_held(folder)
+
+    def learn_held(self, folder: StateFolder) -> None:
+        if self.held:
+            self.trainer.take(ScoredRows.concatenate(self.held), self.timeline, self.joiner.now or 0.0, folder)
             self.held = []
 
     def relearn(self, since: float, old: Timeline, folder: StateFolder) -> None:

@@ -114,10 +114,9 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
     """The joined log stays, for exports and the gate. Restore points and regrowth begin anew, under the new columns."""
     previous, old, joiner = loop.trainer, loop.model.schema, loop.joiner
     loop.stop_regrowing()
-    if loop.held:
-        previous.take(ScoredRows.concatenate(loop.held), loop.timeline, joiner.now or 0.0, folder)
+    loop.learn_held(folder)
     previous.write_log(folder)
-    loop.regrowth, loop.held, loop.eras = None, [], [*loop.eras, Era(previous.logged, loop.timeline.copy())]
+    loop.regrowth, loop.eras = None, [*loop.eras, Era(previous.logged, loop.timeline.copy())]
     loop.trainer = Trainer(
         model, previous.logged, previous.learned_until, previous.log_files, files_made=previous.files_made
     )

@@ -12,13 +12,12 @@ from clickleaf.runtime.arrays import F64, Bools
 from clickleaf.stream.guard import causes
 from clickleaf.stream.guard.features import FeatureShares
 from clickleaf.stream.guard.rates import CLICKS, EXPECTED, LATE, UNMATCHED, Change, Measurement, Rates
-from clickleaf.stream.guard.timeline import Period, Timeline, Treatment
+from clickleaf.stream.guard.timeline import DAY, Period, Timeline, Treatment
 from clickleaf.stream.scored_rows import ScoredRows
 
 RecentRows = Callable[[float], ScoredRows]
 """The latest rows, back to a time at most."""
 
-_DAY = 86_400.0
 _IDS_GONE, _IDS_HEALED = 3 * 3600.0, 16.0
 _SAME, _OTHER = 2.5, 4.0  # standard errors
 
@@ -91,7 +90,7 @@ class Guard(msgspec.Struct):
     def _watch_features(self, shifts: dict[str, str], since: float, now: float) -> None:
         alerts = [period for period in self.timeline.open if period.treatment == "learned"]
         for alert in alerts:
-            alert.end = now if alert.lasted(now) > _DAY else None
+            alert.end = now if alert.lasted(now) > DAY else None
         for column, reason in shifts.items():
             if not any(alert.reason.startswith(f"{column} ") for alert in alerts):
                 self.timeline.periods.append(Period(reason, since, None, "features", "learned", seen_at=now))
@@ -121,7 +120,7 @@ class Guard(msgspec.Struct):
     def _review(self, rates: Rates, period: Period, now: float, recent: RecentRows) -> bool:
         """Judge a segment's present rate by all that is known. Returns whether its rows must be learned again."""
         timeline, segment = self.timeline, period.segment
-        if period.served and period.lasted(now) > _DAY:  # from then on, the learners follow its drift
+        if period.served and period.lasted(now) > DAY:  # from then on, the learners follow its drift
             return False
         found, was_set_aside = rates.measure(segment), period.treatment == "set aside"
         served, revised = timeline.served_term(segment, period), False
@@ -145,7 +144,8 @@ class Guard(msgspec.Struct):
     def _usual_term(self, rates: Rates, period: Period, found: Measurement, served: float, now: float) -> float | None:
         """The usual level that this rate is, if any. Leaving the served one takes a clear sight of the other."""
         margin = _OTHER if period.treatment == "usual" else _SAME
-        term = min(self.timeline.usual_terms(period.segment, now, period), key=lambda term: abs(term - found.term))
+        usual = self.timeline.usual_terms(period.segment, now, period) + [period.term] * (period.treatment == "usual")
+        term = min(usual, key=lambda term: abs(term - found.term))
         if term != served:
             if causes.lost_as_unmatched(
                 found.totals, found.totals[EXPECTED] * rates.ratio_at(period.segment, served), rates.usual_misses
@@ -202,7 +202,7 @@ class Guard(msgspec.Struct):
     def _follow_in_time(self, segment: int, now: float) -> None:
         """After a day, or at once if the rate moved because the features did."""
         if held := self.timeline.held_since_served(segment):
-            if now - held[0].start >= _DAY:
+            if now - held[0].start >= DAY:
                 max(held, key=lambda period: period.lasted(now)).treatment = "followed"
             elif self._features_shifted(held[0]):
                 held[0].treatment = "followed"
@@ -233,7 +233,7 @@ class Guard(msgspec.Struct):
         if finding.cause == "rate":
             finding.treatment = "followed"
         else:  # the steady head needs time to learn the ids
-            finding.treatment, finding.end = "learned", now + _DAY * bool(finding.ids)
+            finding.treatment, finding.end = "learned", now + DAY * bool(finding.ids)
 
     def switch_off(self, now: float) -> None:
         """What it has found ends here. A level that it has followed stays."""

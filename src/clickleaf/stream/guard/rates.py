@@ -14,7 +14,7 @@ from clickleaf.runtime.arrays import F64, Array, require
 CLICKS, EXPECTED, SQUARES, UNMATCHED, LATE = range(5)
 """What is summed. `SQUARES` is of each row's expectation times its p. The last two are of clicks that joined no row."""
 
-_CELLS = 96
+_CELLS = 192
 _CELL_SECONDS, _FEWEST_CELL_CLICKS, _MOST_CELL_CLICKS = 300.0, 4.0, 60.0
 _HALF_LIFE, _HOUR = 86_400.0, 3600.0
 _PRIOR_CLICKS = 40.0

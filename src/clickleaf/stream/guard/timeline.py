@@ -22,7 +22,8 @@ Treatment = Literal["set aside", "learned", "held", "followed", "usual"]
 """With the last three, rows are learned with the period's term given, so they teach what ranks and not the level.
 A `held` term is not served. A `followed` one is, and so is a `usual` one, which repeats an earlier level."""
 
-_USUAL_FOR, _TOGETHER = 7 * 86_400.0, 1800.0
+DAY = 86_400.0
+_USUAL_FOR, _TOGETHER = 7 * DAY, 1800.0
 
 
 class Ids(msgspec.Struct, frozen=True):
@@ -78,7 +79,7 @@ class Timeline(msgspec.Struct, dict=True):
             terms |= dict(zip(level.segments.keys.tolist(), level.segments.offsets.tolist(), strict=True))
         for number, segment in enumerate(timeline.segments):
             if term := terms.get(segment.key):
-                start = (model.learned_at or 0.0) - 86_400
+                start = (model.learned_at or 0.0) - DAY
                 timeline.periods.append(Period("", start, None, "rate", "followed", number, term=term))
         return timeline
 
@@ -152,13 +153,18 @@ class Timeline(msgspec.Struct, dict=True):
         return held
 
     def usual_terms(self, segment: int, now: float, apart_from: Period | None = None) -> list[float]:
-        """The served level, and those before it. Each stays usual for as long as it had lasted, up to a week."""
-        rates = self.rates(segment)
-        spells = {0.0: (np.inf, rates[0].start if rates else now)}
-        for period in (period for period in rates if period.served and period is not apart_from):
-            spells[period.term] = spells.get(period.term, (0.0,))[0] + period.lasted(now), period.end or now
-        recent = [term for term, (lasted, end) in spells.items() if now - end < min(lasted, _USUAL_FOR)]
-        return list({self.served_term(segment, apart_from), *recent})
+        """The served level, and for a week those that changes have led away from.
+
+        A level that a return has ended counts for a day, in case the return was a fault.
+        """
+        changes, until = [0.0], dict[float, float]()
+        for period in (period for period in self.rates(segment) if period.served and period is not apart_from):
+            if period.term in changes:
+                kept = changes.index(period.term) + 1
+                changes, until = changes[:kept], until | dict.fromkeys(changes[kept:], period.start + DAY)
+            else:
+                changes, until = [*changes, period.term], until | {changes[-1]: period.start + _USUAL_FOR}
+        return list({changes[-1], *(term for term, end in until.items() if now < end)})
 
     def level(self) -> Level | None:
         terms = {p.segment: p.term for p in self.periods if p.cause == "rate" and p.served}
