@@ -168,7 +168,7 @@ def heavy_traffic() -> None:
     disk, ids = [], []
 
     def measure(loop: Loop) -> None:
-        logs = [*(folder / "state/kept").glob("joined-*"), *(folder / "state/kept").glob("waiting-*")]
+        logs = [path for path in (folder / "state/kept").iterdir() if "model" not in path.name]
         disk.append(sum(path.stat().st_size for path in logs))
         ids.append(
             sum(array.nbytes for array in loop.joiner.hash_queue.queue) + sum(r.nbytes for r in loop.joiner.waiting)

@@ -9,6 +9,7 @@ import threading
 import uuid
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from helpers import timed
 from servers import rank, running
@@ -159,7 +160,7 @@ def test_a_full_spool_costs_impressions_and_no_ranking(model, tmp_path):
     assert sum(path.stat().st_size for path in (tmp_path / "spool").rglob("*.jsonl")) < 60_000
 
 
-def test_a_learning_server_on_a_bad_day(log, tmp_path):
+def test_a_learning_server_on_a_bad_day(log, tmp_path, cli):
     path, state = tmp_path / "model", tmp_path / "state"
     clickleaf.train(log, "click", recipe="online").save(path)
     options = "--learn", "--state", state, "--window", "1s", "--no-guard", "--publish", tmp_path / "published"
@@ -179,6 +180,8 @@ def test_a_learning_server_on_a_bad_day(log, tmp_path):
         wait_for(lambda: status()["rows"] == len(log) + 3060, 120)
         assert (status()["stream"]["guard"], status()["problem"]) == ("off", None)
         assert metric(client, "model_idle_seconds") < 60
+        cli("state", "export", state, "--out", tmp_path / "served.parquet")
+        assert pq.read_table(tmp_path / "served.parquet", columns=["ad"])["ad"][-1].as_py() == "x" * 30_000
 
         path.write_bytes(b"torn")
         wait_for(lambda: "damaged" in (status()["refused"] or ""))

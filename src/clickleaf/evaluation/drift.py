@@ -102,7 +102,9 @@ def _sides(model: ClickModel, log: Log, at: float, where: Mapping[str, Any]) -> 
                 parts[:] = [_lowest_draws(parts)]
     if totals[:, 0].min() < _FEWEST_ROWS:
         counts = "{:,.0f} rows before --at and {:,.0f} from then on".format(*totals[:, 0])
-        raise InputError(f"{log.name} has {counts}. Each side needs {_FEWEST_ROWS}.")
+        raise InputError(
+            f"{log.name} has {counts}{' that match --where' * bool(where)}. Each side needs {_FEWEST_ROWS}."
+        )
     sides = [
         Side(round(rows), due / trials, seen / trials, due / seen if seen else None)
         for rows, trials, seen, due in totals.tolist()

@@ -95,7 +95,8 @@ def export(state: PathLike, out: PathLike, since: float | None = None, until: fl
     log, counts = JoinedLog(folder.read_checkpoint(Loop), folder), ExportCounts()
     schemas = {table.schema: None for table, _ in log.tables(*period)}
     if not schemas:
-        raise InputError(f"{state} has no joined rows to export{' in that period' * (period != (-np.inf, np.inf))}.")
+        within = " in that period" * (period != (-np.inf, np.inf))
+        raise InputError(f"{state} has no joined rows{within} that are not set aside and still have their fields.")
     schema = common_schema(list(schemas))
     write_tables((conformed(table, schema) for table, _ in log.tables(*period, counts=counts)), out, private=True)
     counts.expired = log.loop.joiner.counts.impressions - counts.rows - counts.set_aside - counts.outside_period
