@@ -47,7 +47,7 @@ def recipes() -> None:
 
 
 def learners() -> None:
-    for learner in ("ftrl", "bopr", "fm", "ffm", "wide-deep"):
+    for learner in ("ftrl", "bopr", "fm", "ffm", "wide-deep", "dcn"):
         for recipe in ("auto", "online"):
             show_model(f"{recipe} with {learner}", recipe=recipe, learner=learner, bits=16)
     for learner in ("softmax", "hierarchical-softmax"):

@@ -73,7 +73,7 @@ def test_statistics_merge_and_history_stays_point_in_time(client, files, later):
     assert there.held_out.log_loss == pytest.approx(here.held_out.log_loss, rel=1e-6)
 
 
-@pytest.mark.parametrize("learner", ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep"])
+@pytest.mark.parametrize("learner", ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep", "dcn"])
 def test_mixed_learners_are_as_good(learner, client, files, later):
     options = {"recipe": "online", "learner": learner, "tree_rows": 10_000, "bits": 16}
     models = (clickleaf.train(files / "log.parquet", "click", cluster=c, **options) for c in (None, client))

@@ -73,7 +73,7 @@ def test_a_repeated_flag_adds_to_its_list(log, cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("learner", ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep", "softmax"])
+@pytest.mark.parametrize("learner", ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep", "dcn", "softmax"])
 def test_a_snapshot_stays_as_it_was(learner, log, later):
     model = clickleaf.train(log, "click", recipe="online", learner=learner)
     before = (snapshot := model.snapshot()).predict(later)

@@ -110,7 +110,7 @@ def test_resuming_in_a_new_process(log, later, tmp_path):
     )
 
 
-@pytest.mark.parametrize("learner", ["fm", "ffm", "wide-deep"])
+@pytest.mark.parametrize("learner", ["fm", "ffm", "wide-deep", "dcn"])
 def test_signal_that_lies_only_in_pairs(learner):
     random = np.random.default_rng(0)
     user, item = random.integers(0, 40, (2, 50_000))

@@ -2,21 +2,19 @@
 
 import copy
 import math
-from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
-import threadpoolctl
 from scipy.special import expit, log_expit
 from scipy.stats import norm
 
 from clickleaf.config.training import configure
-from clickleaf.learners import LEARNERS, network
+from clickleaf.learners import LEARNERS, cross_network, network
 from clickleaf.learners.base import Examples, LearnerSpec
-from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import DECAY, FIRST_SQUARES
 from clickleaf.learners.logistic import PAPER_RATES
+from clickleaf.runtime import parallel
 
 FIELDS = 5
 
@@ -197,6 +195,45 @@ def test_wide_and_deep():
     assert np.corrcoef(moved.ravel(), of_vectors.ravel())[0, 1] > 0.85  # each row has its own AdaGrad rate
 
 
+@pytest.mark.parametrize(("rows", "inputs", "hidden"), [(1, 3, (4,)), (13, 20, (17, 3))])
+def test_cross_network(rows, inputs, hidden):
+    random, layers = np.random.default_rng(3), cross_network.plan_layers(inputs, hidden)
+    parameters = random.normal(0, 0.2, cross_network.count_parameters(layers)).astype(np.float32)
+    x, of_logits = (random.normal(0, 1, shape).astype(np.float32) for shape in ((rows, layers.deep[0]), rows))
+
+    def logits(parameters, x):
+        def part(number, x):
+            own, sizes = cross_network._part.py_func(parameters, layers, number)
+            for layer in range(len(sizes) - 1):
+                weights, biases = network.layer_of.py_func(own, sizes, layer)
+                x = x @ weights + biases
+                x = np.maximum(x, 0) if number == cross_network.DEEP and layer < len(hidden) else x
+            return x
+
+        return (x * (part(0, x) + part(2, x + x * part(1, x)))).sum(axis=1) + part(3, x)[:, 0]
+
+    found, transposed, gradients, of_inputs = map(np.zeros_like, (of_logits, parameters, parameters, x))
+    outputs = cross_network.cross_forward(parameters, layers, x, found)
+    cross_network.transpose_all(parameters, layers, transposed)
+    cross_network.cross_backward(transposed, layers, outputs, of_logits, gradients, of_inputs)
+    parameters, x = parameters.astype(float), x.astype(float)
+    np.testing.assert_allclose(found, logits(parameters, x), atol=1e-3)
+    np.testing.assert_allclose(gradients, slopes(lambda p: logits(p, x) @ of_logits, parameters), atol=2e-3)
+    np.testing.assert_allclose(of_inputs, slopes(lambda x: logits(parameters, x) @ of_logits, x), atol=2e-3)
+
+
+def test_dcn_learns_the_same_on_any_number_of_threads_while_its_minibatches_grow():
+    data, learned = examples(3000, dense=2).take(np.arange(140_000) % 3000), []
+    for threads, cuts in ((1, [0, data.rows]), (2, [0, 77, 40_000, data.rows])):
+        learner = create(data, learner="dcn")
+        with parallel.at_most(threads):
+            for start, stop in pairwise(cuts):
+                learner.learn(data, start, stop)
+        learned.append(learner.logits(data))
+    assert learner.minibatch == 512
+    np.testing.assert_array_equal(*learned)
+
+
 def test_softmax():
     data, (w, squares) = examples(200, classes=7), np.zeros((2, 256, 7))
     learner = create(data, 7, learner="softmax", rate=0.2)
@@ -231,20 +268,3 @@ def test_hierarchical_softmax():
         for at, x, y in each_row(data)
     ]
     np.testing.assert_allclose(learner.likelihoods(data), expected, rtol=1e-3)
-
-
-def test_any_thread_can_keep_blas_on_one_thread_and_gives_the_others_back():
-    """More threads round a network's sums differently."""
-
-    def counts():
-        return [found["num_threads"] for found in threadpoolctl.threadpool_info() if found["user_api"] == "blas"]
-
-    def limited():
-        with single_threaded_blas():
-            return counts()
-
-    assert set(limited()) == {1}
-    before = counts()
-    with ThreadPoolExecutor(1) as other:
-        assert set(other.submit(limited).result()) == {1}
-    assert counts() == before

@@ -13,7 +13,7 @@ from clickleaf.training.calibration.curve import fit_curve
 from clickleaf.training.calibration.level import Scored
 
 ADS = pd.DataFrame({"ad": ["a0", "a1", "a2", "a3"], "time": 1.8e9 + 20_000})
-LEARNERS = ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep"]
+LEARNERS = ["logistic", "ftrl", "bopr", "fm", "ffm", "wide-deep", "dcn"]
 
 
 def steady(rows=60_000, seed=0):

@@ -10,7 +10,7 @@ import typer
 from msgspec.inspect import BoolType, FloatType, IntType
 
 from clickleaf.config.durations import spell_duration
-from clickleaf.config.options import NAMES, Option, Settings, options_of, parse
+from clickleaf.config.options import NAMES, TABLES, Option, Settings, options_of, parse
 from clickleaf.config.training import READING_SECTION, Config, LogOptions
 
 Data = Annotated[
@@ -62,7 +62,7 @@ def taking(added: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
     kind: Any = str if option.in_seconds else _KINDS.get(type(option.kind), str)
-    kind = list[str] if option.metavar == NAMES else kind
+    kind = list[str] if option.metavar in (NAMES, TABLES) else kind
     flag, text = "--" + name.replace("_", "-"), option.text
     text += f" One of: {' '.join(option.choices)}" if option.choices else ""
     if option.default is True:

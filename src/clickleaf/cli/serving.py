@@ -7,10 +7,11 @@ from clickleaf.config.options import parse
 from clickleaf.config.serving import ServerSettings
 from clickleaf.config.streaming import StreamSettings
 
-_LEARNING = {name: option._replace(section="With --learn") for name, option in flags(StreamSettings).items()}
+_SERVING = {name: option._replace(section=None) for name, option in flags(ServerSettings).items()}
+_LEARNING = {name: o._replace(section="With --learn") for name, o in flags(StreamSettings).items() if name != "lookup"}
 
 
-@taking(flags(ServerSettings) | _LEARNING)
+@taking(_SERVING | _LEARNING)
 def serve(model: ModelFile, **options: Any) -> None:
     """Score and rank over HTTP. A new MODEL file is swapped in by itself."""
     from clickleaf.serve import server

@@ -13,7 +13,7 @@ from clickleaf.runtime.errors import InputError, suggest
 
 Settings = TypeVar("Settings")
 Names = tuple[str, ...]
-DURATION, NAMES = "DURATION", "A,B"
+DURATION, NAMES, TABLES = "DURATION", "A,B", "FILE:KEY"
 
 
 def option(metavar: str, text: str, section: str | None = None, **limits: Any) -> msgspec.Meta:
@@ -77,7 +77,7 @@ def _plain(declared: Option, value: Any) -> Any:
     if hasattr(value, "total_seconds"):
         value = f"{value.total_seconds():f}s"
     if isinstance(value, str) and isinstance(declared.kind, inspect.VarTupleType):
-        return split_names(value)
+        return [value] if declared.metavar == TABLES else split_names(value)
     if isinstance(value, str) and declared.in_seconds:
         return seconds(value)
     if declared.metavar == "VALUE" or isinstance(value, os.PathLike):

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from clickleaf.config.options import option
+from clickleaf.config.training import Lookups
 from clickleaf.runtime.errors import without_secrets
 
 SHORTLIST = 1500
@@ -31,6 +32,7 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     port: Annotated[int, option("N", "The port to listen on.", ge=1, le=65535)] = 8000
     workers: Annotated[int, option("N", "Processes. They share one copy of the model.", ge=1)] = 1
     catalog: Annotated[str, option("FILE", "Items by item_id, with their features and perhaps a bid.")] | None = None
+    lookup: Lookups = ()
     shortlist: Annotated[int, option("N", "How many items the full model scores.", ge=1)] = SHORTLIST
     explore: Annotated[bool, option("", "Order by Thompson sampling.")] = False
     learn: Annotated[bool, option("", "Learn from the clicks posted here.")] = False

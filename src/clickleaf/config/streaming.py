@@ -6,7 +6,7 @@ import msgspec
 
 from clickleaf.config.durations import seconds
 from clickleaf.config.options import DURATION, NAMES, Names, given, option, parse
-from clickleaf.config.training import Config, TimeFormat
+from clickleaf.config.training import Config, Lookups, TimeFormat, with_lookups
 from clickleaf.runtime.errors import InputError
 
 _USUAL_WINDOW, _DAY = "10m", 86_400.0
@@ -30,6 +30,7 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     joined: bool = False
     """The rows come with their labels, from joiners elsewhere."""
     time_format: TimeFormat | None = None
+    lookup: Lookups = ()
 
     @property
     def memory_bytes(self) -> float:
@@ -56,4 +57,4 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError("A --state folder is for joined rows or for events, as it began. Use a new one.")
         if not settings.interval or settings.regrow == 0:
             raise InputError("--interval and --regrow must be longer than 0s.")
-        return settings
+        return msgspec.structs.replace(settings, lookup=with_lookups((), settings.lookup))

@@ -1,5 +1,6 @@
 """The options of training, and of reading a log."""
 
+import re
 import tomllib
 import zoneinfo
 from collections.abc import Mapping
@@ -11,15 +12,15 @@ import msgspec
 from msgspec import Meta
 
 from clickleaf.config.durations import seconds
-from clickleaf.config.options import DURATION, NAMES, Names, given, option, parse
+from clickleaf.config.options import DURATION, NAMES, TABLES, Names, given, option, parse
 from clickleaf.config.tools import PageRanking
 from clickleaf.runtime.errors import InputError, suggest
-from clickleaf.runtime.files import PathLike
+from clickleaf.runtime.files import PathLike, absolute
 
 Format = Literal["csv", "parquet", "jsonl", "criteo", "vw", "libsvm", "libffm"]
 RecipeName = Literal["auto", "paper", "trees", "online"]
 Schedule = Literal["per-coordinate", "per-weight-sqrt", "per-weight", "global", "constant"]
-_LEARNERS = "logistic, ftrl, bopr, fm, ffm, wide-deep, softmax or hierarchical-softmax."
+_LEARNERS = "logistic, ftrl, bopr, fm, ffm, wide-deep, dcn, softmax or hierarchical-softmax."
 
 NO_GROUP = "none"
 READING_SECTION = "Reading"
@@ -28,6 +29,25 @@ _column, _model, _sampling, _reading = (
 )
 _share = partial(_sampling, gt=0, le=1)
 TimeFormat = Annotated[str, _reading("FORMAT", "How times are spelled, as for strptime, if that is ambiguous.")]
+Lookups = Annotated[Names, _reading(TABLES, "A table whose columns each row gets by its KEY. It may be repeated.")]
+
+
+def table_and_key(named: str) -> tuple[str, str]:
+    path, _, key = named.rpartition(":")
+    if re.search("://[^/]*@", named):
+        raise InputError("A model keeps the address of a --lookup, so give its credentials in the environment.")
+    if not path or not key.strip() or key.startswith(("/", "\\")):
+        raise InputError(f"--lookup takes FILE:KEY, such as items.csv:item_id, and not {named!r}")
+    return path, key.strip()
+
+
+def with_lookups(kept: Names, given: Names) -> Names:
+    """Given tables take the place of those with the same key. Paths become absolute, for other processes."""
+    tables = [(absolute(path), key) for path, key in map(table_and_key, given)]
+    keys = [key.casefold() for _, key in tables]
+    others = [pair for pair in map(table_and_key, kept) if pair[1].casefold() not in keys]
+    order = [table_and_key(named)[1].casefold() for named in kept] + keys
+    return tuple(f"{path}:{key}" for path, key in sorted(others + tables, key=lambda t: order.index(t[1].casefold())))
 
 
 class Graph(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -67,11 +87,14 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     categorical: Annotated[Names, _column(NAMES, "Columns to read as categories only.")] = ()
     numeric: Annotated[Names, _column(NAMES, "Columns to read as numbers only.")] = ()
     text: Annotated[Names, _column(NAMES, "Columns to read as sets of words.")] = ()
+    sets: Annotated[Names, _column(NAMES, "Columns of text to read as lists, such as a|b|c.")] = ()
+    lookup: Lookups = ()
     optional: Annotated[Names, _reading(NAMES, "Columns that a log may lack.")] = ()
     allow: Annotated[Names, _column(NAMES, "Columns to keep although they seem to give the label away.")] = ()
     aliases: dict[str, Names] = {}
 
     crosses: tuple[Annotated[Names, Meta(min_length=2, max_length=3)], ...] = ()
+    matches: tuple[Annotated[Names, Meta(min_length=2, max_length=2)], ...] | None = None
     auto_crosses: Annotated[int, Meta(ge=0, le=200)] | None = None
     half_lives: Annotated[Names, Meta(min_length=1, max_length=8)] = ("30m", "2h", "8h", "2d")
     historical: Names = ()
@@ -139,8 +162,12 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 def configure(config: Config | PathLike | None = None, /, **options: Any) -> Config:
     """A Config from a TOML file or another Config, with options laid over it."""
     if isinstance(config, Config):
-        return parse(Config, msgspec.to_builtins(config) | given(options))
-    return parse(Config, {**(_read_toml(Path(config)) if config else {}), **given(options)})
+        stated = msgspec.to_builtins(config)
+    else:
+        stated = dict(_read_toml(Path(config))) if config else {}
+    both = parse(Config, stated | given(options))
+    kept = parse(Config, {"lookup": stated.get("lookup", ())}).lookup
+    return msgspec.structs.replace(both, lookup=with_lookups(with_lookups((), kept), both.lookup))
 
 
 def _read_toml(path: Path) -> Mapping[str, Any]:

@@ -59,6 +59,10 @@ class Bags(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
+    def for_rows(self, rows: int) -> "Bags":
+        """A single row stands for all."""
+        return self if len(self.offsets) == rows + 1 else self.take(np.zeros(rows, np.intp))
+
     def only(self, kept: Array) -> "Bags":
         """The same rows with some of their entries."""
         return Bags(offsets_of(kept)[self.offsets], self.columns[kept], self.keys[kept], self.values[kept])
@@ -107,13 +111,16 @@ class Batch:
     kept_negatives: float = 1.0
     coverage: float = 1.0
     """The share of real clicks that `clicks` holds."""
+    sequences: Bags | None = None
+    """The lists of the schema's matches, in order. Rows that have them can get their derived columns anew."""
 
     def __len__(self) -> int:
         return len(self.time)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self._columns().values(), *self.bags, *self.passthrough.values()))
+        arrays = *self._columns().values(), *self.bags, *(self.sequences or ()), *self.passthrough.values()
+        return sum(array.nbytes for array in arrays)
 
     def _columns(self) -> dict[str, Array]:
         names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
@@ -152,7 +159,8 @@ class Batch:
     def _cut(self, rows: Selection, cut: Callable[[Array, Selection], Array]) -> "Batch":
         columns = {name: cut(array, rows) for name, array in self._columns().items()}
         passthrough = {name: array[rows] for name, array in self.passthrough.items()}
-        return replace(self, bags=self.bags.take(rows), passthrough=passthrough, **columns)  # type: ignore[arg-type]
+        lists = {"bags": self.bags.take(rows), "sequences": self.sequences and self.sequences.take(rows)}
+        return replace(self, passthrough=passthrough, **lists, **columns)  # type: ignore[arg-type]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -161,11 +169,15 @@ class Batch:
             return first
         columns = {name: np.concatenate([getattr(p, name) for p in parts], -1) for name in first._columns()}
         passthrough = {name: np.concatenate([part.passthrough[name] for part in parts]) for name in first.passthrough}
-        bags = Bags.concatenate([part.bags for part in parts])
+        sequences = [part.sequences for part in parts if part.sequences]
+        lists = {
+            "bags": Bags.concatenate([part.bags for part in parts]),
+            "sequences": Bags.concatenate(sequences) if len(sequences) == len(parts) else None,
+        }
         coverage = first.coverage
         if any(part.coverage != coverage for part in parts if len(part)):
             coverage = float(np.average([part.coverage for part in parts], weights=list(map(len, parts))))
-        return replace(first, bags=bags, passthrough=passthrough, coverage=coverage, **columns)  # type: ignore[arg-type]
+        return replace(first, passthrough=passthrough, coverage=coverage, **lists, **columns)  # type: ignore[arg-type]
 
 
 class Sliceable(Protocol):

@@ -1,6 +1,7 @@
 """Telling how one column's values are to be read, from a sample of them."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -8,14 +9,17 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from clickleaf.data.batch import offsets_of
 from clickleaf.data.hashing import seed_of, with_rules
 from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.arrow import as_text, is_list, is_text, text_buffers
 from clickleaf.data.parsing.categories import read_keys
-from clickleaf.data.parsing.chunk import Cells
+from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Cells
+from clickleaf.data.parsing.lists import split_lists
 from clickleaf.data.parsing.numbers import is_duration, read_numbers, try_numbers
-from clickleaf.data.schema import Column, Kind
-from clickleaf.runtime.arrays import F64
+from clickleaf.data.schema import MAX_LENGTH, Column, Kind
+from clickleaf.runtime.arrays import F64, I64
+from clickleaf.runtime.errors import InputError
 
 _FREQUENT_SHARE, _NEARLY_ALL = 0.02, 0.9
 _GLANCE, _LOOK = 200, 5000  # rows
@@ -32,11 +36,12 @@ _ID_TEXT = re.compile(rb"\n\s*(0\d+|\d+[eE]\d{3,}|\d{2,}[eE]\d+|\d{16,})\s*\n")
 _ROUNDED_ID = re.compile(rb"\n(\d[.,]\d{1,14}[eE]\+[12]\d)\n")
 _CODE = re.compile(rb"[A-Z]{2,5}")
 _DATE = re.compile(rb"(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?)?")
+_FLOATS = re.compile(rb"\[[-+\d\s.,;eE]+\]?|[-+\d.eE]+(\|[-+\d.eE]+)+")  # NumPy breaks a long list into lines
 _DOTTED_OR_LISTED = re.compile(r"v?\d+([.,;|]\d+)+")
 
 
 def kind_of(name: str, sample: list[Cells]) -> Kind:
-    if any(is_list(cells.array) for cells in sample):
+    if any(is_list(cells.array) or _spells_floats(cells) for cells in sample):
         return "set"
     if any(is_duration(cells.array) for cells in sample):
         return "number"
@@ -70,8 +75,12 @@ def kind_of(name: str, sample: list[Cells]) -> Kind:
 
 
 def column_of(name: str, kind: Kind, sample: list[Cells]) -> Column:
+    if kind == "set" and (length := vector_length(sample)):
+        if length > MAX_LENGTH:
+            raise InputError(f"Column {name!r} has vectors of {length:,} numbers, and {MAX_LENGTH:,} is the limit.")
+        return Column(name, "vector", length=length)
     if kind not in ("category", "integer"):
-        return Column(name, kind)
+        return Column(name, kind, spaced=kind == "set" and _is_spaced(sample))
     cells = _first(max(sample, key=len), _LOOK)
     if _ID_NAME.fullmatch(name) and (rounded := _ROUNDED_ID.search(lines := _lines(cells))):
         raise cells.error(
@@ -80,11 +89,48 @@ def column_of(name: str, kind: Kind, sample: list[Cells]) -> Column:
         )
     na_is_value = kind == "category" and _na_is_value(sample)
     levels, share = labels.frequent_labels(cells, _FREQUENT_SHARE, with_rules(_SEED, False, na_is_value))
-    caseless = kind == "category" and _distinct(cells, _SEED) == _distinct(cells, with_rules(_SEED, True, False))
+    distinct = _distinct(cells, _SEED) if kind == "category" else 0
+    caseless = kind == "category" and distinct == _distinct(cells, with_rules(_SEED, True, False))
     case: Literal["any", "exact"] = "any" if caseless else "exact"
     by_number = kind == "category" and cells.of_numbers and bool(np.nansum(read_numbers(cells) % 1))
     column = Column(name, kind, None, levels, share > _NEARLY_ALL, case, na_is_value, by_number)
-    return with_ids_hashed(column, many_values=kind == "category" and _distinct(cells, _SEED) > _MOST_CODES)
+    return with_ids_hashed(column, many_values=distinct > _MOST_CODES)
+
+
+def _spells_floats(cells: Cells) -> bool:
+    """As JSON, NumPy and our own CSV write a list of them."""
+    texts = [text for text in _lines(_first(cells, _GLANCE)).split(b"\n") if text.strip(b"[] ")]
+    return bool(texts) and _FLOATS.fullmatch(texts[0]) is not None and b"." in texts[0]
+
+
+def _float_lists(sample: list[Cells]) -> Iterator[tuple[F64, I64]]:
+    """The entries and the lengths of each part of the sample that holds lists of floats."""
+    for cells in (_first(cells, _LOOK) for cells in sample):
+        typed = is_list(cells.array) and pa.types.is_floating(cells.array.type.value_type)
+        if typed or _spells_floats(cells):
+            entries, offsets = split_lists(cells, spaced=True)
+            if not try_numbers(replace(cells, array=entries, decimal=None), values := np.empty(len(entries))):
+                yield values, np.diff(offsets_of(~np.isnan(values))[offsets]).astype(bool) * np.diff(offsets)
+
+
+def has_fractions(sample: list[Cells]) -> bool:
+    """Whether it has lists of floats that cannot be ids."""
+    return any((values % 1 > 0).any() for values, _ in _float_lists(sample))
+
+
+def vector_length(sample: list[Cells]) -> int:
+    """That of nearly all its lists of floats, or 0. Whole numbers from 0 up are ids, unless they are bits."""
+    parts = list(_float_lists(sample))
+    lengths = np.concatenate([[0], *(lengths for _, lengths in parts)]).astype(np.int64)
+    usual = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+    amounts = any(((values % 1 > 0) | (values < 0)).any() or np.nanmax(values, initial=0) <= 1 for values, _ in parts)
+    return usual if amounts and np.sum(lengths == usual) > _NEARLY_ALL * np.count_nonzero(lengths) else 0
+
+
+def _is_spaced(sample: list[Cells]) -> bool:
+    """Text with spaces and no other separator."""
+    texts = b"".join(map(_lines, sample))
+    return b" " in texts and not re.search(f"{LIST_SEPARATORS}|{LIST_MARKS}".encode(), texts)
 
 
 def with_ids_hashed(column: Column, many_values: bool = False) -> Column:

@@ -10,9 +10,12 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from clickleaf.config.training import NO_GROUP, Config
-from clickleaf.data.column_kinds import column_of, is_time, kind_of
+from clickleaf.data.column_kinds import column_of, has_fractions, is_time, kind_of, vector_length
+from clickleaf.data.filling import OTHER_NAMESPACES
 from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.log import COVERAGE, Log
+from clickleaf.data.lookup import table_columns
+from clickleaf.data.pair_search import derived_columns
 from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.categories import read_keys
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
@@ -20,7 +23,7 @@ from clickleaf.data.parsing.times import find_format
 from clickleaf.data.readers.base import RULES
 from clickleaf.data.readers.dialect import CRITEO_CATEGORIES
 from clickleaf.data.readers.formats import format_of, is_sparse
-from clickleaf.data.schema import MAX_COLUMNS, OTHER_NAMESPACES, Column, Kind, Schema
+from clickleaf.data.schema import MAX_COLUMNS, Column, Kind, Schema
 from clickleaf.runtime.arrays import F64
 from clickleaf.runtime.errors import InputError, listed, suggest
 
@@ -48,6 +51,8 @@ def infer_schema(log: Log) -> Schema:
     bare = Schema(config, [], rules=RULES)
     chunks = log.sample([spelling for name in roles.values() if name for spelling in bare.spellings(name)])
     present = _column_names(chunks, config)
+    if present and config.lookup:
+        bare, present = _with_table_columns(bare, log.name, present, chunks)
     by_folded = {fold(name): name for name in present}
     later: dict[str, list[Chunk]] = {}
 
@@ -57,7 +62,7 @@ def infer_schema(log: Log) -> Schema:
         return name if name in present else by_folded[fold(name)]
 
     def sample(name: str) -> list[Cells]:
-        found = (chunk.find(bare.spellings(name)) for chunk in later.get(name, chunks))
+        found = (bare.find(chunk, name) for chunk in later.get(name, chunks))
         return [cells for cells in found if cells]
 
     if present:
@@ -78,6 +83,7 @@ def infer_schema(log: Log) -> Schema:
     stated: dict[str, Kind] = {resolve(name): "category" for name in config.categorical}
     stated |= {resolve(name): "number" for name in config.numeric}
     stated |= {resolve(name): "text" for name in config.text}
+    stated |= {resolve(name): "set" for name in config.sets}
     if not log.has_pipe:
         settled = {*unused, *stated}
         empty = [name for name in present if name not in settled and not any(map(_has_values, sample(name)))]
@@ -90,6 +96,7 @@ def infer_schema(log: Log) -> Schema:
             unused[name] = reason
         else:
             columns.append(column_of(name, stated.get(name) or kind_of(name, sample(name)), sample(name)))
+    columns += derived_columns(config, columns, sample)
     if config.time:
         config = replace(config, time_format=config.time_format or _time_format(sample(config.time)))
         columns += [Column(f"{config.time}.{part}", "integer", part) for part in ("hour", "weekday")]
@@ -99,7 +106,25 @@ def infer_schema(log: Log) -> Schema:
         resolve(name)
     if config.group and fold(config.group) != NO_GROUP:
         resolve(config.group)
-    return _with_labels(Schema(config, columns, unused, rules=RULES), log, chunks)
+    return _with_labels(replace(bare, config=config, columns=columns, unused=unused), log, chunks)
+
+
+def _with_table_columns(bare: Schema, log: str, present: list[str], chunks: list[Chunk]) -> tuple[Schema, list[str]]:
+    """A schema that looks columns up, and the names of the log's columns with those of its side tables."""
+    in_tables = set(map(fold, table_columns(bare.tables, ())))
+    bare = replace(bare, also_in_tables=[name for name in present if fold(name) in in_tables])
+    names = list(present)
+    for count, table in enumerate(bare.tables, 1):
+        if fold(table.key) not in map(fold, names):
+            raise no_column(log, table.key, names)
+        ids = [cells for chunk in chunks if (cells := bare.find(chunk, table.key)) and _has_values(cells)]
+        if ids and all((table.places(cells) < 0).all() for cells in ids):
+            raise InputError(
+                f"{table.chunk.source} has none of the first values of {table.key!r} in the log, such as "
+                f"{listed(labels.texts_at(ids[0], np.arange(min(len(ids[0]), 3))))}. Are they spelled alike?"
+            )
+        names = [*present, *table_columns(bare.tables[:count], set(map(fold, present)))]
+    return bare, list(dict.fromkeys(names))
 
 
 def _sparse_schema(config: Config, chunks: list[Chunk]) -> Schema:
@@ -109,6 +134,8 @@ def _sparse_schema(config: Config, chunks: list[Chunk]) -> Schema:
     for name in filter(None, (*stated, config.time, config.position, config.out_of, config.baseline)):
         if name not in (*names, *chunks[0].columns) or name not in stated:
             raise no_column("Sparse text", name, names)
+    if config.lookup or config.matches:
+        raise InputError("--lookup and `matches` need a log with named columns, and not sparse text.")
     unused = {"label": "the label"} | {name: "the weight" for name in [config.weight] if name}
     columns = [Column(name, "sparse") for name in (*names, OTHER_NAMESPACES) if name not in config.ignore]
     return Schema(config, columns, unused | dict.fromkeys(config.ignore, "ignored"), rules=RULES)
@@ -168,7 +195,7 @@ def _where_values_begin(log: Log, bare: Schema, empty: list[str]) -> dict[str, l
     found: dict[str, list[Chunk]] = {}
     for chunk in islice(log.chunks([bare.config.label or ""]), _MOST_CHUNKS_SEARCHED if empty else 0):
         for name in empty:
-            if len(found.get(name, ())) < 2 and (cells := chunk.find(bare.spellings(name))) and _has_values(cells):
+            if len(found.get(name, ())) < 2 and (cells := bare.find(chunk, name)) and _has_values(cells):
                 found.setdefault(name, []).append(chunk)
         if all(len(found.get(name, ())) == 2 for name in empty):
             break
@@ -176,12 +203,10 @@ def _where_values_begin(log: Log, bare: Schema, empty: list[str]) -> dict[str, l
 
 
 def _why_unusable(sample: list[Cells]) -> str | None:
-    for cells in sample:
-        kind = cells.array.type
-        if is_time(cells):
-            return "a time: name it with --time to use it"
-        if "list" in str(kind) and not pa.types.is_dictionary(kind) and pa.types.is_floating(kind.value_type):
-            return "a list of fractions: give each its own column to use it"
+    if any(map(is_time, sample)):
+        return "a time: name it with --time to use it"
+    if has_fractions(sample) and not vector_length(sample):
+        return "lists of fractions that differ in length: a vector needs one length"
     return None
 
 
@@ -231,7 +256,7 @@ def _classes(log: Log, bare: Schema) -> list[str]:
 
 
 def _labels_in(log: Log, bare: Schema) -> Iterator[dict[int, str]]:
-    label, untimed = bare.config.label or "", replace(bare.config, time=None, label_delay=None)
+    label, untimed = bare.config.label or "", replace(bare.config, time=None, label_delay=None, lookup=())
 
     def distinct(batch: object, chunk: Chunk, rows: object) -> dict[int, str]:
         texts = [text for text in labels.distinct_labels(bare.cells(chunk, label))[0] if text]

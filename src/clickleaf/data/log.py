@@ -10,7 +10,7 @@ import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.parsing.chunk import FEW_COLUMNS, Chunk, PendingChunk, require_columns
+from clickleaf.data.parsing.chunk import FEW_COLUMNS, Chunk, PendingChunk, fold, require_columns
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.parsing.times import Moment, read_moment
 from clickleaf.data.readers import paths
@@ -97,7 +97,7 @@ class Log(Source):
             yield from waiting
             waiting = results
         if seen and not self.is_piece:
-            require_columns(self.name, map(schema.spellings, (*needed, *also)), seen)
+            require_columns(self.name, map(schema.spellings, (*needed, *also)), [*seen, *schema.looked_up])
         if any(capped):
             progress.note(f"{sum(capped):,} rows have more clicks than impressions. Their clicks were capped at those.")
         yield from waiting
@@ -106,7 +106,8 @@ class Log(Source):
         """What `map` does by itself, unless the log is in pieces: one piece may lack what another has."""
         if not self.executor.remote:
             return
-        wanted = [schema.spellings(name) for name in (*schema.read_as(self.config).needed(labelled), *also)]
+        schema = schema.read_as(self.config)
+        wanted = [schema.spellings(n) for n in (*schema.needed(labelled), *also) if fold(n) not in schema.looked_up]
         names = list(chain(*wanted))
         try:
             require_columns(self.name, wanted, {name for chunk in self.sample(names) for name in chunk.columns})

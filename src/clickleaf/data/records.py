@@ -9,11 +9,15 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from clickleaf.data.batch import Batch
+from clickleaf.data.filling import fill_features
 from clickleaf.data.hashing import hash_cell, hash_integer
 from clickleaf.data.parsing.categories import is_normal
+from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.times import read_one_time
+from clickleaf.data.readers.frames import to_arrow
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.arrays import F64, I64, U8, U64, signed
 from clickleaf.runtime.jit import kernel
@@ -30,11 +34,12 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
     Other rows go through Arrow, which also words the errors. Values in `shared` are converted once.
     """
     config, rows, shared = schema.config, len(records), shared or {}
-    if schema.bag_columns or schema.any_by_number or not rows:
+    if not rows or (schema.bag_columns and schema.bag_columns[0].kind == "sparse"):
         return None
     try:
-        own = set().union(*records) if shared or config.position else schema.record_places.keys() | {config.time}
-        if any(name and schema.own_name(name) != name for name in (own | shared.keys()) - schema.record_places.keys()):
+        places, fields = schema.plain_places, schema.own_fields
+        own = set().union(*records) if shared or config.position else {*fields, config.time}
+        if any(name and schema.own_name(name) != name for name in (own | shared.keys()) - places.keys()):
             return None
         times = _column(records, shared, own, config.time) if config.time else []
         moments = {value: read_one_time(value, config.time_format, config.timezone) for value in set(times)}
@@ -43,11 +48,24 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
         time = np.resize([moments[value] for value in times] or np.nan, rows)
         slots = _column(records, shared, own, config.position) if config.position else [None]
         batch = schema.blank_batch(time, np.resize(np.array(slots, np.float64), rows))
-        once = [name for name in schema.record_places if name not in own]
-        each = [name for name in schema.record_places if name in own]
-        return batch if _fill(schema, batch, [shared], once) and _fill(schema, batch, records, each) else None
+        once, each = ([name for name in places if (name in own) == varies] for varies in (False, True))
+        if not (_fill(schema, batch, [shared], once) and _fill(schema, batch, records, each)):
+            return None
+        if len(places) < len(fields) or config.lookup:
+            keys = {schema.own_name(table.key) for table in schema.tables}
+            wanted = (name for name in fields if name not in places or name in keys)
+            columns = {name: _array([row[name] for row in (records if name in own else [shared])]) for name in wanted}
+            fill_features(schema, batch, Chunk("", rows, columns, str), ())
+        return batch
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
         return None
+
+
+def _array(values: list[Any]) -> pa.Array:
+    array = to_arrow(values)
+    if not isinstance(array, pa.Array) or pa.types.is_struct(array.type) or any(isinstance(v, dict) for v in values):
+        raise TypeError
+    return array
 
 
 def _column(records: Sequence[Any], shared: Mapping[str, Any], own: Any, name: str) -> list[Any]:
@@ -59,7 +77,7 @@ def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]
         return True
     values = list(map(itemgetter(*names, names[0]), records))  # a second name makes even one value a tuple
     packed = np.frombuffer(_encode(values) + bytes(8), np.uint8)
-    places = np.array([*(schema.record_places[name] for name in names), (-1, -1)])
+    places = np.array([*(schema.plain_places[name] for name in names), (-1, -1)])
     scratch = np.zeros(32, np.uint8)
     plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
     return plain and (scratch[_TEXT_BITS] < 128 or is_normal(packed.tobytes(), schema.rules > 1))

@@ -1,9 +1,8 @@
 """What each column was taken for, and the conversion of a chunk to a batch that follows from it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
-from itertools import compress
 from typing import Literal
 
 import msgspec
@@ -11,26 +10,27 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from clickleaf.config.training import Config
+from clickleaf.config.options import Names
+from clickleaf.config.training import Config, table_and_key, with_lookups
 from clickleaf.data.batch import Bags, Batch
+from clickleaf.data.derived import OF_MATCHES, OF_VECTORS, Derivation
+from clickleaf.data.filling import fill_features, fill_from_text
 from clickleaf.data.hashing import ascii_case, hash_integers, seed_of, with_rules
+from clickleaf.data.keyed_table import KeyedTable
+from clickleaf.data.lookup import TableColumn, side_tables, table_columns
 from clickleaf.data.parsing import labels
-from clickleaf.data.parsing.categories import key_fractions, read_bag, read_keys, require_exact_ids
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.parsing.times import numbers_format, read_times, to_local
-from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.runtime.arrays import F64, U64, Array, require, within
 from clickleaf.runtime.errors import InputError, suggest
 
 # An integer may be a count or an id, and nothing in a log says which: it is a number and a category at once.
-Kind = Literal["number", "integer", "category", "set", "text", "sparse"]
+Kind = Literal["number", "integer", "category", "set", "text", "sparse", "vector"]
 
-MAX_COLUMNS = 10_000
-OTHER_NAMESPACES = "(other)"
+MAX_COLUMNS, MAX_LENGTH = 10_000, 8192
 HASHED_LEVEL = re.compile(r"#[0-9a-f]{16}")
 _ROUNDS = {"hour": 23 * 3600, "weekday": 6 * 86_400}
-_NOT_A_NUMBER = "Correct it, or train with the column under --categorical."
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +50,24 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     """A category of decimals or floats, in which 1.10 is 1.1."""
     idle: bool = False
     """A clock that did not go round in training. It is read, but not learned from."""
+    spaced: bool = False
+    """Where its lists come as text, spaces part their entries too."""
+    length: int = 0
+    """Of a vector."""
+    part: int = 0
+    """Among `Schema.number_columns`, a vector stands once for each of its parts."""
+    derivation: Derivation | None = None
+    sources: tuple[str, ...] = ()
+    """The two columns that the `derivation` is of."""
+
+    @property
+    def is_derived(self) -> bool:
+        """No log or request has it."""
+        return bool(self.clock or self.derivation)
+
+    @property
+    def number_name(self) -> str:
+        return f"{self.name}_{self.part}" if self.length else self.name
 
     @property
     def seed(self) -> np.uint64:
@@ -78,13 +96,23 @@ class Schema(msgspec.Struct, dict=True):
     """The part of every negative's weight that only makes up for sampling."""
     rules: int = 1
     """The format version whose reading rules gave its keys and times. A model must keep those."""
+    also_in_tables: list[str] = []
+    """The log's own columns whose names a side table has too."""
 
     def __post_init__(self) -> None:
         require(len(self.columns) <= MAX_COLUMNS and not any(column.clock for column in self.columns[:-2]), "columns")
+        require(all(0 <= column.length <= MAX_LENGTH for column in self.columns), "vectors")
+        named = {column.name: column for column in self.columns}
+        for column in (column for column in self.columns if column.derivation):
+            left, right = (named[name] for name in column.sources)
+            alike = left.length == right.length > 0
+            require(alike if column.derivation in OF_VECTORS else right.kind in ("category", "integer"), "pairs")
 
     @cached_property
     def number_columns(self) -> list[Column]:
-        return [column for column in self.columns if column.kind in ("number", "integer")]
+        """One for each row of `Batch.numbers`."""
+        numeric = (column for column in self.columns if column.kind in ("number", "integer", "vector"))
+        return [replace(column, part=part) for column in numeric for part in range(column.length or 1)]
 
     @cached_property
     def key_columns(self) -> list[Column]:
@@ -104,8 +132,40 @@ class Schema(msgspec.Struct, dict=True):
         return [column for column in self.columns if column.kind in ("set", "text", "sparse")]
 
     @cached_property
-    def any_by_number(self) -> bool:
-        return any(column.by_number for column in self.columns)
+    def vector_rows(self) -> dict[str, slice]:
+        """Of `Batch.numbers`."""
+        firsts = ((row, column) for row, column in enumerate(self.number_columns) if column.length and not column.part)
+        return {column.name: slice(row, row + column.length) for row, column in firsts}
+
+    @cached_property
+    def derived_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.derivation]
+
+    @cached_property
+    def matches(self) -> list[tuple[str, ...]]:
+        """Each list and category that columns are derived from. `Batch.sequences` has a column for each."""
+        return list(dict.fromkeys(c.sources for c in self.derived_columns if c.derivation in OF_MATCHES))
+
+    @cached_property
+    def tables(self) -> list[KeyedTable]:
+        return side_tables(self.config)
+
+    @cached_property
+    def looked_up(self) -> dict[str, TableColumn]:
+        """The columns that side tables give, by their folded names."""
+        config = self.config
+        roles = filter(None, (config.label, config.out_of, config.weight, config.time, config.position))
+        own = set(map(fold, (*self.also_in_tables, *roles)))
+        return {fold(name): found for name, found in table_columns(self.tables, own).items()}
+
+    def refresh_tables(self) -> bool:
+        """Whether a side table has changed. If it can no longer be used, this raises and the old one stays."""
+        if not self.config.lookup or (tables := side_tables(self.config)) == self.__dict__.get("tables"):
+            return False
+        for cached in ("looked_up", "plain_places", "own_fields"):
+            self.__dict__.pop(cached, None)
+        self.__dict__["tables"] = tables
+        return True
 
     @cached_property
     def seeds(self) -> dict[str, np.uint64]:
@@ -117,18 +177,33 @@ class Schema(msgspec.Struct, dict=True):
 
     @cached_property
     def record_places(self) -> dict[str, tuple[int, int]]:
-        """Each plain column's row of `Batch.numbers` and of `Batch.keys`, or -1."""
+        """For each column of single values but the clocks, its row of `Batch.numbers` and of `Batch.keys`, or -1."""
         numbers, keys = (
             {c.name: row for row, c in enumerate(kind)} for kind in (self.number_columns, self.key_columns)
         )
-        plain = (c.name for c in self.columns if not c.clock and c not in self.bag_columns)
+        plain = (c.name for c in self.columns if not c.clock and c.kind in ("number", "integer", "category"))
         return {name: (numbers.get(name, -1), keys.get(name, -1)) for name in plain}
 
     @cached_property
+    def plain_places(self) -> dict[str, tuple[int, int]]:
+        """The `record_places` of the columns that a row holds itself, and that kernels can read as they stand."""
+        plain = (c for c in self.columns if not c.is_derived and not c.by_number and fold(c.name) not in self.looked_up)
+        return {c.name: self.record_places[c.name] for c in plain if c.name in self.record_places}
+
+    @cached_property
+    def own_fields(self) -> list[str]:
+        """What a row gives of its features: the columns that are neither derived nor looked up, and tables' keys."""
+        names = [c.name for c in self.columns if not c.is_derived and c.kind != "sparse"]
+        known = {fold(name): name for name in names}
+        names += [known.setdefault(fold(table.key), table.key) for table in self.tables]
+        return [name for name in dict.fromkeys(names) if fold(name) not in self.looked_up]
+
+    @cached_property
     def _own_names(self) -> dict[str, str]:
-        names = [*(column.name for column in self.columns), *filter(None, (self.config.time, self.config.position))]
+        keys = (table_and_key(named)[1] for named in self.config.lookup)
+        names = [*keys, *(c.name for c in self.columns), *filter(None, (self.config.time, self.config.position))]
         spelled = {fold(spelling): name for name in names for spelling in self.spellings(name)}
-        return spelled | {name: name for name in names}
+        return spelled | {name: name for name in names[len(self.config.lookup) :]}
 
     def own_name(self, spelling: str) -> str:
         """The name by which the model knows a field. One that it does not know stays as it is."""
@@ -166,9 +241,8 @@ class Schema(msgspec.Struct, dict=True):
     def needed(self, labelled: bool) -> list[str]:
         """The columns that a log must have."""
         config = self.config
-        names = [column.name for column in self.columns if not column.clock and column.kind != "sparse"]
         roles = (config.label, config.out_of, config.time) if labelled else (config.time,)
-        return [name for name in (*names, *filter(None, roles)) if name not in config.optional]
+        return [name for name in (*self.own_fields, *filter(None, roles)) if name not in config.optional]
 
     @property
     def required_features(self) -> list[str]:
@@ -186,12 +260,25 @@ class Schema(msgspec.Struct, dict=True):
         return (name, *self.config.aliases.get(name, ()))
 
     def read_as(self, config: Config) -> "Schema":
-        """For a later log, which may spell its times otherwise or lack some columns."""
-        changes = {name: getattr(config, name) for name in ("time_format", "optional")}
+        """For a later log, which may spell its times otherwise, lack some columns or have other side tables."""
+        changes = {name: getattr(config, name) for name in ("time_format", "optional", "lookup")}
         return self if (own := replace(self.config, **changes)) == self.config else replace(self, config=own)
 
+    def with_tables(self, lookup: Names) -> "Schema":
+        """With these side tables in place of those that have the same keys."""
+        return self.read_as(replace(self.config, lookup=with_lookups(self.config.lookup, lookup))) if lookup else self
+
+    def find(self, chunk: Chunk, name: str, as_stored: bool = False) -> Cells | None:
+        """A side table's column stands before the chunk's own."""
+        if not self.config.lookup or (column := self.looked_up.get(fold(name))) is None:
+            return chunk.find(self.spellings(name), as_stored)
+        table = column.table
+        if table not in chunk.table_rows:
+            chunk.table_rows[table] = table.places(self.cells(chunk, self.own_name(table.key)))
+        return table.cells(column.name, chunk.table_rows[table], as_stored)
+
     def cells(self, chunk: Chunk, name: str, as_stored: bool = False) -> Cells:
-        if (found := chunk.find(self.spellings(name), as_stored or self.rules < 2)) is not None:
+        if (found := self.find(chunk, name, as_stored or self.rules < 2)) is not None:
             return found
         if chunk.may_lack_columns or name in self.config.optional:
             return Cells(name, pa.nulls(chunk.rows, pa.string()), chunk.locate)
@@ -236,19 +323,7 @@ class Schema(msgspec.Struct, dict=True):
         position = self._slot_or_weight(chunk, self.config.position, labelled)
         slot = np.full(chunk.rows, np.nan) if position is None else read_numbers(position)
         batch = self.blank_batch(self.times(chunk) if time is None else time, slot)
-        for name in self._fill_from_text(batch, chunk):
-            cells, (number, key) = self.cells(chunk, name), self.record_places[name]
-            if number >= 0:
-                read_numbers(cells, batch.numbers[number], _NOT_A_NUMBER)
-            else:
-                require_exact_ids(cells, single=self.rules > 1)
-            if key >= 0:
-                read_keys(cells, self.seeds[name], batch.keys[key])
-        for column, keys in zip(self.key_columns, batch.keys, strict=True) if self.any_by_number else ():
-            if column.by_number:
-                key_fractions(self.cells(chunk, column.name), column.seed, keys)
-        if self.bag_columns:
-            batch.bags = self._bags(chunk)
+        fill_features(self, batch, chunk, fill_from_text(self, batch, chunk))
         if chunk.base is not None:
             batch.offset = chunk.base
         if labelled:
@@ -262,31 +337,6 @@ class Schema(msgspec.Struct, dict=True):
             advice = f"Pass --optional {name} if its rows are at the top slot, or of weight 1."
             raise InputError(f"{no_column(chunk.source, name, chunk.columns)} {advice}")
         return found
-
-    def _fill_from_text(self, batch: Batch, chunk: Chunk) -> Iterable[str]:
-        """Returns the plain columns that are still to be read."""
-        if not isinstance(chunk.columns, PlainCells):
-            return self.record_places
-        targets = [(chunk.name_among(self.spellings(name)), *place) for name, place in self.record_places.items()]
-        return compress(self.record_places, chunk.columns.fill(batch, targets, self.key_seeds, chunk.decimal or "."))
-
-    def _bags(self, chunk: Chunk) -> Bags:
-        if self.bag_columns[0].kind != "sparse":
-            return Bags.side_by_side(
-                [
-                    read_bag(self.cells(chunk, column.name), self.seeds[column.name], index, column.kind == "text")
-                    for index, column in enumerate(self.bag_columns)
-                ]
-            )
-        if chunk.sparse is None:
-            raise InputError(f"{chunk.source} is a table, but the model learned from {self.config.format} text.")
-        places = {column.name: index for index, column in enumerate(self.bag_columns)}
-        other = places.get(OTHER_NAMESPACES, -1)
-        unused = self.unused if self.rules < 2 else self.config.ignore
-        known = [places.get(name, -1 if name in unused else other) for name in chunk.namespaces]
-        columns = np.array(known, np.int16)[chunk.sparse.columns]
-        bags = chunk.sparse._replace(columns=columns.view(np.uint16))
-        return bags.only(columns >= 0) if -1 in known else bags
 
     def outcomes(self, chunk: Chunk) -> tuple[F64, F64]:
         """Clicks and trials."""

@@ -72,7 +72,7 @@ def drift(
         raise InputError("drift needs a click model that was trained with --time.")
     log = model.open(data, **{"presampled_negatives": 1.0} | reading)
     before, after = _sides(model, log, read_moment(at, "--at", model.config.timezone), where or {})
-    columns = [column for column in model.schema.columns if not column.clock]
+    columns = [column for column in model.schema.columns if not column.is_derived]
     found = filter(None, (_examine(model, column, before, after, _FALSE_ALARMS / len(columns)) for column in columns))
     blamed = [column for _, column in sorted(found, key=lambda pair: -pair[0])]
     summary = f"Mean p changed by {after.side.mean_p / before.side.mean_p - 1:+.1%}"
@@ -82,11 +82,12 @@ def drift(
 
 
 def _sides(model: ClickModel, log: Log, at: float, where: Mapping[str, Any]) -> list[_Rows]:
+    schema = model.schema.read_as(log.config)
+
     def matches(chunk: Chunk) -> Bools:
         wanted = labels.label_keys(list(map(str, where.values())), _ANY_CASE)
         found = [
-            read_keys(model.schema.cells(chunk, name), _ANY_CASE) == key
-            for name, key in zip(where, wanted, strict=True)
+            read_keys(schema.cells(chunk, name), _ANY_CASE) == key for name, key in zip(where, wanted, strict=True)
         ]
         return np.asarray(np.all([np.ones(chunk.rows, bool), *found], axis=0))
 
@@ -129,6 +130,8 @@ def _cells(model: ClickModel, column: Column, before: Batch, after: Batch) -> tu
     """A few kinds of value, and each side's rows' places among them."""
     schema, sides = model.schema, (before, after)
     number, place = schema.record_places.get(column.name, (-1, -1))
+    if column.length:
+        return _vector_cells([rows.numbers[schema.vector_rows[column.name]] for rows in sides])
     if place < 0 or (number >= 0 and not column.few_values):
         if number >= 0:
             values = [rows.numbers[number] for rows in sides]
@@ -147,6 +150,14 @@ def _cells(model: ClickModel, column: Column, before: Batch, after: Batch) -> tu
     )
     spelled = [known.get(key, "one rarer value") or "(missing)" for key in common.tolist()]
     return [*spelled, NEW, "the rare values"], np.split(found, [len(before)])
+
+
+def _vector_cells(sides: list[F64]) -> tuple[list[str], list[Array]]:
+    """By length, and by the sign of the first part, which a vector from another model is unlikely to keep both of."""
+    values = [np.copysign(np.linalg.norm(parts, axis=0), parts[0]) for parts in sides]
+    edges = np.union1d(*(band_edges(own, _BANDS) for own in values))
+    names, places = zip(*(banded(own, edges) for own in values), strict=True)
+    return [f"signed length {name}" for name in names[0]], list(places)
 
 
 def _examine(

@@ -10,6 +10,7 @@ import numpy as np
 from clickleaf.config.tools import Explaining
 from clickleaf.data.batch import Bags, Batch, offsets_of
 from clickleaf.data.parsing.chunk import Chunk
+from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data
 from clickleaf.features.variables import Variable
 from clickleaf.metrics import sigmoid
@@ -57,20 +58,20 @@ def explain(model: Any, data: Data, rows: int = Explaining.rows, **reading: Any)
     if not isinstance(model, ClickModel) or model.probe is None:
         raise InputError("Only a click model's predictions can be explained.")
     found: list[Explanation] = []
-    for batch, chunk, places in model.open(data, **reading).map(model.schema, lambda *parts: parts, labelled=False):
+    log = model.open(data, **reading)
+    schema = model.schema.read_as(log.config)
+    for batch, chunk, places in log.map(schema, lambda *parts: parts, labelled=False):
         for row, place in zip(range(rows - len(found)), np.arange(chunk.rows)[places], strict=False):
-            found.append(_explain(model, batch.take(slice(row, row + 1)), chunk, int(place)))
+            found.append(_explain(model, schema, batch.take(slice(row, row + 1)), chunk, int(place)))
         if len(found) == rows:
             break
     return found
 
 
-def _explain(model: ClickModel, row: Batch, chunk: Chunk, place: int) -> Explanation:
-    schema = model.schema
-    values = {
-        c.name: cells.array[place].as_py() for c in schema.columns if (cells := chunk.find(schema.spellings(c.name)))
-    }
-    values |= {c.name: int(v[0]) for c, v in zip(schema.number_columns, row.numbers, strict=True) if c.clock}
+def _explain(model: ClickModel, schema: Schema, row: Batch, chunk: Chunk, place: int) -> Explanation:
+    values = {c.name: cells.array[place].as_py() for c in schema.columns if (cells := schema.find(chunk, c.name))}
+    derived = ((c, float(v[0])) for c, v in zip(schema.number_columns, row.numbers, strict=True) if c.is_derived)
+    values |= {c.name: None if np.isnan(v) else int(v) if c.kind == "integer" else v for c, v in derived}
     typical, shares = _shapley_values(model, row)
     parts = [
         Contribution(c.name, values.get(c.name), float(share)) for c, share in zip(schema.columns, shares, strict=True)
@@ -99,8 +100,10 @@ def _shapley_values(model: ClickModel, row: Batch) -> tuple[float, F64]:
     others = model.probe.take(np.repeat(np.linspace(0, len(model.probe) - 1, orders).astype(np.intp), count + 1))
     copies = row.take(np.zeros(len(others), np.intp))
 
+    places = {column.name: place for place, column in enumerate(schema.columns)}
+
     def of(columns: list[Any]) -> Array:
-        return own[[schema.columns.index(column) for column in columns]]
+        return own[[places[column.name] for column in columns]]
 
     sets = [
         b.bags.only(of(schema.bag_columns)[b.bags.columns, b.bags.owners()] == (b is copies)) for b in (copies, others)

@@ -15,7 +15,7 @@ from clickleaf.metrics import Interval
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.pairing import paired
 from clickleaf.runtime import parallel, progress
-from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.arrays import F64, Array
 from clickleaf.runtime.errors import InputError
 
 MAX_ITEMS = 2000
@@ -56,9 +56,13 @@ def policy_value(
     own = [  # the columns that follow from the item
         name
         for name, (number, key) in places_of.items()
-        if (key < 0 or np.array_equal(as_first.keys[key], log.keys[key]))
-        and (number < 0 or np.array_equal(as_first.numbers[number], log.numbers[number], equal_nan=True))
+        if (key < 0 or _equal(as_first.keys[key], log.keys[key]))
+        and (number < 0 or _equal(as_first.numbers[number], log.numbers[number]))
     ]
+    own += [name for name, parts in schema.vector_rows.items() if _equal(as_first.numbers[parts], log.numbers[parts])]
+    for place, column in enumerate(schema.bag_columns):
+        one, other = (rows.bags.only(rows.bags.columns == place) for rows in (as_first, log))
+        own += [column.name] * (_equal(one.offsets, other.offsets) and _equal(one.keys, other.keys))
     slots = (
         np.searchsorted(model.position_bias.positions, log.slot) * ~np.isnan(log.slot)
         if model.position_bias
@@ -81,3 +85,7 @@ def policy_value(
     unseen = 3 / max(int((places == slots).sum()), 1)
     interval = Interval(value, max(value - margin, 0), min(value + max(margin, unseen), 1))
     return PolicyValue(len(log), int((places == slots).sum()), float(clicks.sum() / trials.sum()), interval)
+
+
+def _equal(one: Array, other: Array) -> bool:
+    return np.array_equal(one, other, equal_nan=True)

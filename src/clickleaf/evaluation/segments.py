@@ -13,6 +13,7 @@ from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.categories import read_keys
 from clickleaf.data.parsing.chunk import Chunk, fold
 from clickleaf.data.parsing.numbers import read_numbers
+from clickleaf.data.schema import Schema
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.novelty import is_unseen
@@ -58,6 +59,8 @@ class Segmenting:
     """For those that are banded."""
     named: bool
     """A segment's name says its columns too."""
+    schema: Schema
+    """As the log is read."""
 
     @classmethod
     def each_of(cls, by: str | Sequence[str] | None, model: ClickModel | ClassModel, log: Log) -> list["Segmenting"]:
@@ -67,7 +70,8 @@ class Segmenting:
             (spec,) if spec in known else tuple(map(str.strip, re.split("[,*]", spec))) for spec in specs if spec
         ]
         named = sum(map(len, crosses)) > 1
-        return [cls(cross, tuple(_edges_of(name, model, log) for name in cross), named) for cross in crosses]
+        schema = model.schema.read_as(log.config)
+        return [cls(cross, tuple(_edges_of(name, schema, log) for name in cross), named, schema) for cross in crosses]
 
     def read(self, model: ClickModel | ClassModel, names: dict[int, str], chunk: Chunk) -> U64:
         """Each row's segment as a key, whose name is put in `names`."""
@@ -85,7 +89,7 @@ class Segmenting:
     def _values(
         self, model: ClickModel | ClassModel, chunk: Chunk, name: str, edges: F64 | None
     ) -> tuple[list[str], Array]:
-        cells, folded = model.schema.cells(chunk, name), [fold(column.name) for column in model.schema.key_columns]
+        cells, folded = self.schema.cells(chunk, name), [fold(column.name) for column in model.schema.key_columns]
         texts, codes = labels.distinct_labels(cells) if edges is None else banded(read_numbers(cells), edges)
         texts = [text or "(missing)" for text in texts]
         if edges is None and isinstance(model, ClickModel) and fold(name) in folded:
@@ -95,12 +99,11 @@ class Segmenting:
         return [f"{name}={text}" for text in texts] if self.named else texts, codes
 
 
-def _edges_of(name: str, model: ClickModel | ClassModel, log: Log) -> F64 | None:
+def _edges_of(name: str, schema: Schema, log: Log) -> F64 | None:
     """From the log's first rows, if the column has many numbers."""
-    spellings, kinds = model.schema.spellings(name), {fold(column.name): column.kind for column in model.schema.columns}
-    sample = (
-        [] if log.has_pipe else list(filter(None, (chunk.find(spellings) for chunk in log.sample(list(spellings)))))
-    )
+    spellings, kinds = schema.spellings(name), {fold(column.name): column.kind for column in schema.columns}
+    chunks = [] if log.has_pipe else log.sample(schema.needed(False) if fold(name) in schema.looked_up else spellings)
+    sample = list(filter(None, (schema.find(chunk, name) for chunk in chunks)))
     if not sample or (kinds.get(fold(name)) or kind_of(name, sample)) not in ("number", "integer"):
         return None
     values = np.concatenate([read_numbers(cells) for cells in sample])

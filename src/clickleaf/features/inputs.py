@@ -50,12 +50,16 @@ class Inputs(msgspec.Struct):
         check_crosses(self.crosses, schema)
 
     @classmethod
-    def plan(cls, schema: Schema, sample: Batch, crosses: list[Cross], trees: int, raw: bool = True) -> "Inputs":
-        """Numbers are cut at quantiles of the sample, more finely the more clicks it has."""
+    def plan(
+        cls, schema: Schema, sample: Batch, crosses: list[Cross], trees: int, raw: bool = True, vectors: bool = False
+    ) -> "Inputs":
+        """Numbers are cut at quantiles of the sample, more finely the more clicks it has. So are `vectors`' parts."""
         field = {column.name: number for number, column in enumerate(schema.columns, 1)}
         bins = int(np.clip((len(sample) if schema.classes else sample.rarer_outcomes()) ** (1 / 3), 4, 32))
         binned, edges = [], []
         for index, column in enumerate(schema.active_numbers if raw else ()):
+            if column.length and not vectors:
+                continue
             values = sample.numbers[index, :: len(sample) // 20_000 + 1]
             values = np.sort(values[~np.isnan(values)])
             if column.kind == "integer" and np.count_nonzero(np.diff(values)) < bins:

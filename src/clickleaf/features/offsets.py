@@ -90,7 +90,7 @@ class Periods:
         return cls(start, length, logit((clicks + rate * prior_trials) / (trials + prior_trials)) - logit(rate))
 
     def __call__(self, time: F64) -> F64:
-        period = np.nan_to_num((time - self.start) // self.length).astype(np.int64)
+        period = np.nan_to_num((time - self.start) / self.length).astype(np.int64)
         return self.terms.take(period, mode="clip")
 
 

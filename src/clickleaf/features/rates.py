@@ -10,7 +10,8 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import combine
 from clickleaf.data.schema import Schema
 from clickleaf.features.table import RateTable
-from clickleaf.runtime.arrays import F32, F64, I64, U8, U16, U64, require
+from clickleaf.runtime import parallel
+from clickleaf.runtime.arrays import F32, F64, I64, U8, U16, U64, Array, require
 from clickleaf.runtime.jit import kernel
 
 Cross = tuple[int, ...]
@@ -79,9 +80,16 @@ class Rates(msgspec.Struct):
             self.table.add(batch.bags.keys, folds[owners], clicks[owners], trials[owners])
 
     def count(self, batch: Batch, folds: U8, crosses: Sequence[Cross]) -> None:
-        clicks, trials = batch.level_counts()
-        for cross in crosses:
-            self.table.add(cross_keys(batch.keys, cross), folds, clicks, trials)
+        """No two crosses share a key, so threads count the known keys side by side. New ones are added in turn."""
+        counts = folds, *batch.level_counts()
+
+        def count_known(cross: Cross) -> list[Array]:
+            keys = cross_keys(batch.keys, cross)
+            new = self.table.add_known(keys, *counts)
+            return [values[new] for values in (keys, *counts)]
+
+        for new in list(parallel.in_order(count_known, crosses, None)):
+            self.table.add(*new)
 
     def blank(self) -> "Rates":
         table = self.table

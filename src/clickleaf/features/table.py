@@ -146,6 +146,11 @@ class RateTable(msgspec.Struct, dict=True):
 
         self.fill(len(keys), 1, step)
 
+    def add_known(self, keys: U64, pair: U8, clicks: F64, trials: F64) -> I64:
+        """`add` for the keys that it has. Returns the other rows."""
+        others = np.empty(len(keys), np.int64)
+        return others[: _add_known(self.words, self.slots, self.first, keys, pair, clicks, trials, others)]
+
     def merge(self, other: "RateTable") -> None:
         """In a scattered order: keys in the order of their slots would all crowd one end of a smaller table."""
         taken = np.random.default_rng(0).permutation(np.flatnonzero(other.words[:, 0]))
@@ -226,9 +231,28 @@ def _add(
         fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
         slot, new = claim(words, keys[row])
         added += new
-        slots[slot, first + 2 * pair[row]] += clicks[row]
-        slots[slot, first + 2 * pair[row] + 1] += trials[row]
+        _count(slots, slot, first + 2 * pair[row], clicks[row], trials[row])
     return len(keys), added
+
+
+@kernel()
+def _add_known(words: U64, slots: Array, first: int, keys: U64, pair: U8, clicks: F64, trials: F64, others: I64) -> int:
+    count = 0
+    for row in range(len(keys)):
+        fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
+        slot = find(words, keys[row])
+        if words[slot, 0]:
+            _count(slots, slot, first + 2 * pair[row], clicks[row], trials[row])
+        else:
+            others[count] = row
+            count += 1
+    return count
+
+
+@kernel()
+def _count(slots: Array, slot: np.uint64, column: int, clicks: float, trials: float) -> None:
+    slots[slot, np.uint64(column)] += clicks
+    slots[slot, np.uint64(column + 1)] += trials
 
 
 @kernel()

@@ -59,7 +59,7 @@ class Treatments(msgspec.Struct, dict=True):
         bags = [column.name for column in schema.bag_columns]
         ranked = [schema.key_columns[graph.column].name for graph in self.graphs]
         return [
-            *(Variable(column.name, (column.name,), "number") for column in schema.active_numbers),
+            *(Variable(column.number_name, (column.name,), "number") for column in schema.active_numbers),
             *(Variable(f"{'*'.join(names)}_impact", names, "impact") for names in keyed),
             *(Variable(f"{'*'.join(names)}_prevalence", names, "prevalence") for names in keyed),
             *(Variable(f"{name}_{summary}", (name,), summary) for name in bags for summary in BAG_SUMMARIES),  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ class Treatments(msgspec.Struct, dict=True):
         rows, coded = len(batch), len(self.crosses)
         out = np.empty((self.width, rows), np.float32)
         at = len(self.origins)
-        np.clip(batch.numbers[:at] - self.origins[:, None], -_LARGEST, _LARGEST, out=out[:at], casting="unsafe")
+        centred_numbers(batch, self.origins, out[:at])
         impact, prevalence = out[at : at + 2 * coded].reshape(2, coded * rows)
         for some in spans(coded, 1 + _KEYS_AT_ONCE // max(rows, 1)):
             keys, cells = (
@@ -101,6 +101,13 @@ class Treatments(msgspec.Struct, dict=True):
         """Counted from 1."""
         keys, first = np.unique(self.members, return_index=True)
         return RateTable.of(keys, first + 1)
+
+
+def centred_numbers(batch: Batch, origins: F64, out: F32 | None = None) -> F32:
+    """The first rows of the matrix."""
+    out = np.empty((len(origins), len(batch)), np.float32) if out is None else out
+    np.clip(batch.numbers[: len(origins)] - origins[:, None], -_LARGEST, _LARGEST, out=out, casting="unsafe")
+    return out
 
 
 def _choose_members(sample: Batch) -> tuple[U64, I32]:

@@ -75,6 +75,7 @@ def parse_impressions(chunk: Chunk, form: EventFormat, schema: Schema, readings:
     """`readings` is how many history readings the model takes with a row, or 0."""
     fields = event_fields(chunk, form)
     rows, logged = schema.batch(chunk, labelled=False, time=fields[0]), logit(optional_numbers(chunk, LOGGED_P))
+    rows.sequences = None
     clocks = sum(bool(column.clock) for column in schema.columns[-2:])  # a resent copy's time may differ
     if readings and (cells := chunk.find([READINGS])) is not None and is_list(cells.array):
         rows.history = _logged_readings(cells, readings)

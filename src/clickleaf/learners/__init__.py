@@ -4,6 +4,7 @@ from typing import get_args
 
 from clickleaf.learners.base import Learner
 from clickleaf.learners.bopr import Bopr
+from clickleaf.learners.dcn import Dcn
 from clickleaf.learners.ffm import Ffm
 from clickleaf.learners.fm import Fm
 from clickleaf.learners.ftrl import Ftrl
@@ -13,7 +14,7 @@ from clickleaf.learners.softmax import Softmax
 from clickleaf.learners.wide_deep import WideDeep
 from clickleaf.runtime.errors import InputError, suggest
 
-AnyLearner = Logistic | Ftrl | Bopr | Fm | Ffm | WideDeep
+AnyLearner = Logistic | Ftrl | Bopr | Fm | Ffm | WideDeep | Dcn
 AnyClassLearner = Softmax | HierarchicalSoftmax
 
 LEARNERS: dict[str, type[Learner]] = {

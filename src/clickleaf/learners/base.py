@@ -54,6 +54,10 @@ class Examples(NamedTuple):
         return cls._make([offsets, *map(np.concatenate, list(zip(*parts, strict=True))[1:-1]), parts[-1].curve])
 
     @classmethod
+    def none(cls, dense: int) -> "Examples":
+        return cls.dense_only(np.empty((0, dense), np.float32), *np.empty((6, 0)))
+
+    @classmethod
     def dense_only(cls, dense: F32, *per_row: F64) -> "Examples":
         nothing = np.empty(0, np.uint16), np.empty(0, np.uint32), np.empty(0, np.float32)
         return cls(np.zeros(len(dense) + 1, np.int64), *nothing, dense, *per_row)
@@ -97,6 +101,8 @@ class Learner(msgspec.Struct, tag_field="kind", dict=True):
     """How many trees' leaves it takes, unless the recipe says otherwise."""
     takes_dense: ClassVar[bool] = False
     takes_crosses: ClassVar[bool] = False
+    starts_slowly: ClassVar[bool] = False
+    """The best rate for the first rows of a long log says nothing of the best for all."""
 
     @classmethod
     def create(cls, spec: LearnerSpec) -> Self:

@@ -124,22 +124,25 @@ def find_active(embeddings: Embeddings, examples: Examples, row: int, active: I6
 
 @kernel()
 def sight(embeddings: Embeddings, examples: Examples, row: int) -> None:
-    """Count a row's inputs, and give a vector to each that has now been seen often enough."""
+    """Count a row's inputs."""
     if not embeddings.counting:
         return
     for entry in entries(examples, row):
-        if embeddings.paired[examples.fields[entry]] < 0:
-            continue
-        hashed = examples.hashes[entry]
-        seen = embeddings.sightings[place(embeddings.sightings, hashed)]
-        embeddings.sightings[place(embeddings.sightings, hashed)] = seen + (seen < LEAST_SIGHTINGS)
-        at = place(embeddings.vectors, hashed)
-        if seen == LEAST_SIGHTINGS - 1 and embeddings.squares[at] == 0:
-            embeddings.squares[at] = FIRST_SQUARES
-            key = combine(np.uint64(embeddings.seed), at)
-            for lane in range(len(embeddings.start)):
-                chance = np.float32(np.int32(combine(key, np.uint64(lane)) >> np.uint64(32))) * np.float32(2.0**-31)
-                embeddings.vectors[at, lane] = chance * embeddings.start[lane]
+        if embeddings.paired[examples.fields[entry]] >= 0:
+            count_sightings(embeddings, examples.hashes[entry], 1)
+
+
+@kernel()
+def count_sightings(embeddings: Embeddings, hashed: np.uint32, times: int) -> None:
+    """An input that has now been seen often enough gets its vector."""
+    seen, at = embeddings.sightings[place(embeddings.sightings, hashed)], place(embeddings.vectors, hashed)
+    embeddings.sightings[place(embeddings.sightings, hashed)] = min(signed(seen) + signed(times), LEAST_SIGHTINGS)
+    if seen < LEAST_SIGHTINGS <= signed(seen) + signed(times) and embeddings.squares[at] == 0:
+        embeddings.squares[at] = FIRST_SQUARES
+        key = combine(np.uint64(embeddings.seed), at)
+        for lane in range(len(embeddings.start)):
+            chance = np.float32(np.int32(combine(key, np.uint64(lane)) >> np.uint64(32))) * np.float32(2.0**-31)
+            embeddings.vectors[at, lane] = chance * embeddings.start[lane]
 
 
 @kernel()

@@ -1,18 +1,25 @@
-"""A small ReLU network with one output, in one flat array."""
+"""Layers of a small network, with their weights in one flat array."""
 
 import numpy as np
 
-from clickleaf.learners.simd import at_least, load16, store
-from clickleaf.runtime.arrays import F32, I64
+from clickleaf.learners.matrices import SPARE, multiply, new_matrix, transpose
+from clickleaf.runtime.arrays import F32, I64, require, within
 from clickleaf.runtime.jit import kernel
 
 MINIBATCH = 128
-TILE = 8
-_PADDING = 16  # so that a vector can be loaded from any weight
+_NO_FLOOR = np.float32(-np.inf)
 
 
+@kernel()
 def parameter_count(sizes: I64) -> int:
-    return int(((sizes[:-1] + 1) * sizes[1:]).sum()) + _PADDING
+    count = SPARE
+    for layer in range(len(sizes) - 1):
+        count += (sizes[layer] + 1) * sizes[layer + 1]
+    return count
+
+
+def check_sizes(sizes: I64, outputs: int) -> None:
+    require(sizes.ndim == 1 and len(sizes) > 1 and sizes[-1] == outputs and within(sizes - 1, 2**28), "layers")
 
 
 def initial_parameters(sizes: I64, seed: int) -> F32:
@@ -35,63 +42,44 @@ def layer_of(parameters: F32, sizes: I64, layer: int) -> tuple[F32, F32]:
     return parameters[start:stop].reshape(sizes[layer], sizes[layer + 1]), parameters[stop : stop + sizes[layer + 1]]
 
 
-@kernel()
-def _multiply_tile(x: F32, first: int, weights: F32, unit: int, out: F32) -> None:
-    """TILE rows by 16 units, in registers. Lanes past the last unit read on into the next weights, unused."""
-    inputs, units = weights.shape
-    a = b = c = d = e = f = g = h = load16(weights, 0) * 0
-    r0, r1, r2, r3 = x[first], x[first + 1], x[first + 2], x[first + 3]
-    r4, r5, r6, r7 = x[first + 4], x[first + 5], x[first + 6], x[first + 7]
-    for at in range(inputs):
-        w = load16(weights, at * units + unit)
-        a, b, c, d = a + w * r0[at], b + w * r1[at], c + w * r2[at], d + w * r3[at]
-        e, f, g, h = e + w * r4[at], f + w * r5[at], g + w * r6[at], h + w * r7[at]
-    for row, sums in enumerate((a, b, c, d, e, f, g, h)):
-        store(out, 16 * row, sums)
-
-
-@kernel()
-def _apply_layer(x: F32, weights: F32, biases: F32, floor: np.float32, tile: F32, out: F32) -> None:
-    for first in range(0, len(x), TILE):
-        for unit in range(0, len(biases), 16):
-            _multiply_tile(x, first, weights, unit, tile)
-            for row in range(TILE):
-                if unit + 16 <= len(biases):
-                    store(out[first + row], unit, at_least(load16(tile, 16 * row) + load16(biases, unit), floor))
-                else:
-                    for lane in range(len(biases) - unit):
-                        out[first + row, unit + lane] = max(tile[row, lane] + biases[unit + lane], floor)
-
-
 @kernel(allocates=True)
-def forward(parameters: F32, sizes: I64, x: F32) -> list[F32]:
-    """Every layer's output, starting with `x` itself, whose rows fill whole tiles.
-
-    Not by BLAS, whose rounding depends on a row's place in the batch.
-    """
-    outputs, tile = [x], np.empty((TILE, 16), np.float32)
+def forward(parameters: F32, sizes: I64, x: F32, relu: bool) -> list[F32]:
+    """Every layer's output, starting with `x` itself. The last layer is always linear."""
+    outputs = [x]
     for layer in range(len(sizes) - 1):
         weights, biases = layer_of(parameters, sizes, layer)
-        outputs.append(np.empty((len(x), len(biases)), np.float32))
-        floor = np.float32(0 if layer < len(sizes) - 2 else -np.inf)
-        _apply_layer(outputs[layer], weights, biases, floor, tile, outputs[layer + 1])
+        outputs.append(new_matrix(len(x), len(biases)))
+        floor = np.float32(0) if relu and layer < len(sizes) - 2 else _NO_FLOOR
+        multiply(outputs[layer], weights, biases, floor, outputs[layer + 1])
     return outputs
 
 
+@kernel(allocates=True)
+def transpose_layers(parameters: F32, sizes: I64, out: F32) -> None:
+    """Each layer's weights as `backward` takes them, in the same places."""
+    for layer in range(len(sizes) - 1):
+        transpose(layer_of(parameters, sizes, layer)[0], _transposed_layer(out, sizes, layer))
+
+
+@kernel(allocates=True)
+def _transposed_layer(transposed: F32, sizes: I64, layer: int) -> F32:
+    return layer_of(transposed, sizes, layer)[0].reshape(sizes[layer + 1], sizes[layer])
+
+
 @kernel(allocates=True, reorder=True)
-def backward(parameters: F32, sizes: I64, outputs: list[F32], slopes: F32, gradients: F32, to_inputs: bool) -> F32:
-    """Fill `gradients` from the slopes of the loss, (rows, 1). With `to_inputs`, return the inputs' slopes."""
+def backward(transposed: F32, sizes: I64, outputs: list[F32], slopes: F32, gradients: F32, relu: bool) -> F32:
+    """Fill `gradients` from the loss's slopes at the outputs, which are a `new_matrix`. Returns those at the inputs."""
     for layer in range(len(sizes) - 2, -1, -1):
         of_weights, of_biases = layer_of(gradients, sizes, layer)
-        below = outputs[layer]
-        np.dot(below.T, slopes, of_weights)
+        below, nothing = outputs[layer], of_biases[:0]
+        multiply(below.T, slopes, nothing, _NO_FLOOR, of_weights)
         of_biases[:] = 0
         for row in range(len(slopes)):
             for unit in range(len(of_biases)):
                 of_biases[unit] += slopes[row, unit]
-        if layer or to_inputs:
-            slopes = np.dot(slopes, layer_of(parameters, sizes, layer)[0].T)
-        if layer:
+        above, slopes = slopes, new_matrix(len(below), below.shape[1])
+        multiply(above, _transposed_layer(transposed, sizes, layer), nothing, _NO_FLOOR, slopes)
+        if layer and relu:
             for row in range(len(below)):
                 for unit in range(below.shape[1]):
                     slopes[row, unit] = slopes[row, unit] if below[row, unit] > 0 else np.float32(0)

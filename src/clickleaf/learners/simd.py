@@ -51,6 +51,26 @@ load4, load8, load16 = _loader(Floats(4)), _loader(Floats(8)), _loader(Floats(16
 
 
 @operation
+def load_like(typing: Any, array: Any, index: Any, floats: Any) -> Any:
+    """As many as `floats` has."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(address(context, builder, array, arguments[0], arguments[1], floats.vector), align=4)
+
+    return floats(array, numba.int64, floats), emit
+
+
+def _zeros(kind: Floats) -> Callable[..., Any]:
+    def zeros(typing: Any) -> Any:
+        return numba.core.typing.signature(kind), lambda *_: kind.vector(None)
+
+    return operation(zeros)
+
+
+zeros8, zeros16, zeros32 = _zeros(Floats(8)), _zeros(Floats(16)), _zeros(Floats(32))
+
+
+@operation
 def store(typing: Any, array: Any, index: Any, floats: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(

@@ -7,29 +7,27 @@ import numpy as np
 
 from clickleaf.learners import network
 from clickleaf.learners.base import Examples, LearnerSpec, check_table
-from clickleaf.learners.blas import single_threaded_blas
 from clickleaf.learners.embeddings import (
     PLACE,
     ROW,
     START_SIZE,
-    Embedded,
     Embeddings,
     active_scratch,
-    check_embeddings,
-    find_active,
     new_embeddings,
     set_rates,
     sight,
     start_values,
 )
 from clickleaf.learners.linear import ftrl_step, gradient, linear_logit, most_inputs, step_scratch
-from clickleaf.learners.network import MINIBATCH, TILE, adagrad, backward, forward
+from clickleaf.learners.matrices import new_matrix
+from clickleaf.learners.minibatches import Minibatched, gather
+from clickleaf.learners.network import MINIBATCH, adagrad, backward, forward, transpose_layers
 from clickleaf.learners.simd import load8, store, total
 from clickleaf.runtime.arrays import F32, F64, I64, allocate, require
 from clickleaf.runtime.jit import kernel
 
 
-class WideDeep(Embedded, tag="wide-deep"):
+class WideDeep(Minibatched, tag="wide-deep"):
     l1: float
     l2: float
     sizes: I64
@@ -37,10 +35,7 @@ class WideDeep(Embedded, tag="wide-deep"):
     parameters: F32
     squares: F32
     network_rate: float
-    unfinished: Examples
-    """Rows that wait for their minibatch to fill."""
 
-    takes_dense: ClassVar[bool] = True
     takes_crosses: ClassVar[bool] = True
 
     @classmethod
@@ -51,66 +46,33 @@ class WideDeep(Embedded, tag="wide-deep"):
         sizes = np.array([max(inputs, 1), *config.hidden, 1], np.int64)
         squares = allocate((network.parameter_count(sizes),), np.float32, "The network", "Lower --hidden.")
         parameters = network.initial_parameters(sizes, config.seed)
-        waiting = Examples.dense_only(np.empty((0, spec.dense), np.float32), *np.empty((6, 0)))
         rate = float(rates[0])
         deep = (sizes, parameters, squares, 0.6 * rate)
-        return cls(rates, spec.weights(4), embeddings, 0.1 * rate, config.l1, config.l2, *deep, waiting)
+        return cls(
+            rates, spec.weights(4), embeddings, 0.1 * rate, Examples.none(spec.dense), config.l1, config.l2, *deep
+        )
 
-    def learn(self, examples: Examples, start: int, stop: int) -> None:
-        if self.unfinished.rows:
-            filling = min(stop - start, MINIBATCH - self.unfinished.rows)
-            self.unfinished = Examples.concatenate([self.unfinished, examples.take(slice(start, start + filling))])
-            if self.unfinished.rows < MINIBATCH:
-                return
-            self._learn_whole(self.unfinished, 0, MINIBATCH)
-            start += filling
-        whole = stop - (stop - start) % MINIBATCH
-        self._learn_whole(examples, start, whole)
-        self.unfinished = examples.take(np.arange(whole, stop))
-
-    def _learn_whole(self, examples: Examples, start: int, stop: int) -> None:
+    def learn_minibatches(self, examples: Examples, start: int, stop: int) -> int:
         deep = (self.embeddings, self.sizes, self.parameters, self.squares, self.network_rate, self.vector_rate)
-        with single_threaded_blas():
+        stop -= (stop - start) % MINIBATCH
+        if start < stop:
             _learn(self.table, self.rates, self.l1, self.l2, *deep, examples, start, stop)
+        return stop
 
     def score(self, examples: Examples, start: int, stop: int, logits: F64) -> None:
         _score(self.table, self.embeddings, self.sizes, self.parameters, examples, start, stop, logits)
 
     def snapshot(self) -> Self:
-        return msgspec.structs.replace(
-            super().snapshot(),
-            squares=np.empty(0, np.float32),
-            unfinished=self.unfinished.take(slice(0, 0)),
-        )
+        return msgspec.structs.replace(super().snapshot(), squares=np.empty(0, np.float32))
 
     def check(self, fields: int, dense: int, learns: bool) -> None:
         super().check(fields, dense, learns)
         check_table(self.table, 1)
         require(not learns or self.table.shape[1] == 4, "weights")
-        width, sizes = self.embeddings.vectors.shape[-1], self.sizes
-        require(
-            sizes.ndim == 1 and len(sizes) > 1 and sizes.min() > 0 and sizes.max() < 2**28 and sizes[-1] == 1, "layers"
-        )
-        require(width > 0 and width % 8 == 0 and sizes[0] >= dense, "layers")
-        check_embeddings(self.embeddings, fields, (sizes[0] - dense) // width, width, learns)
-        require(self.parameters.shape == (network.parameter_count(sizes),), "network")
+        network.check_sizes(self.sizes, 1)
+        self.check_inputs(fields, dense, self.sizes[0], learns)
+        require(self.parameters.shape == (network.parameter_count(self.sizes),), "network")
         require(not learns or self.squares.shape == self.parameters.shape, "network")
-        self.unfinished.check(fields, dense)
-        require(self.unfinished.rows < MINIBATCH, "minibatch")
-
-
-@kernel()
-def _gather(embeddings: Embeddings, examples: Examples, row: int, active: I64, values: F32, x: F32) -> int:
-    """Fill one row of the network's input, which starts as zeros. A field's embedding is the sum of its inputs'."""
-    count, width = find_active(embeddings, examples, row, active, values), embeddings.vectors.shape[1]
-    for index in range(count):
-        for lane in range(0, width, 8):
-            at = active[index, PLACE] * width + lane
-            store(x, at, load8(x, at) + load8(embeddings.vectors, active[index, ROW] * width + lane) * values[index])
-    numbers = x[len(x) - examples.dense.shape[1] :]
-    for at in range(len(numbers)):
-        numbers[at] = examples.dense[row, at]
-    return count
 
 
 @kernel()
@@ -144,10 +106,10 @@ def _score(
     active, values = active_scratch(examples, start, stop)
     for first in range(start, stop, MINIBATCH):
         rows = min(MINIBATCH, stop - first)
-        x = np.zeros((-(-rows // TILE) * TILE, sizes[0]), np.float32)
+        x = np.zeros((rows, sizes[0]), np.float32)
         for row in range(rows):
-            _gather(embeddings, examples, first + row, active, values, x[row])
-        deep = forward(parameters, sizes, x)[-1]
+            gather(embeddings, examples, first + row, active, values, x[row])
+        deep = forward(parameters, sizes, x, True)[-1]
         for row in range(rows):
             logits[first + row] = linear_logit(table, examples, first + row) + deep[row, 0]
 
@@ -171,19 +133,20 @@ def _learn(
     """The wide side steps after every row, and the deep side after every minibatch."""
     most, scratch = most_inputs(examples, start, stop), step_scratch(examples, start, stop)
     active, values = np.empty((MINIBATCH, most + 1, 2), np.int64), np.empty((MINIBATCH, most + 1), np.float32)
-    counts, slopes = np.empty(MINIBATCH, np.int64), np.empty((MINIBATCH, 1), np.float32)
-    gradients, embedded = np.zeros_like(parameters), embeddings.paired.max() >= 0
+    counts, slopes = np.empty(MINIBATCH, np.int64), new_matrix(MINIBATCH, 1)
+    gradients, transposed, embedded = np.zeros_like(parameters), np.zeros_like(parameters), embeddings.paired.max() >= 0
     for first in range(start, stop, MINIBATCH):
         x = np.zeros((MINIBATCH, sizes[0]), np.float32)
         for row in range(MINIBATCH):
-            counts[row] = _gather(embeddings, examples, first + row, active[row], values[row], x[row])
+            counts[row] = gather(embeddings, examples, first + row, active[row], values[row], x[row])
             sight(embeddings, examples, first + row)
-        outputs = forward(parameters, sizes, x)
+        outputs = forward(parameters, sizes, x, True)
         deep = outputs[-1]
         for row in range(MINIBATCH):
             slopes[row, 0] = gradient(examples, first + row, linear_logit(table, examples, first + row) + deep[row, 0])
             ftrl_step(table, rates, l1, l2, examples, first + row, slopes[row, 0], scratch)
-        of_inputs = backward(parameters, sizes, outputs, slopes, gradients, embedded)
+        transpose_layers(parameters, sizes, transposed)
+        of_inputs = backward(transposed, sizes, outputs, slopes, gradients, True)
         adagrad(parameters, squares, gradients, np.float32(network_rate))
         for row in range(MINIBATCH if embedded else 0):
             _scatter(embeddings, embedding_rate, active[row], values[row], counts[row], of_inputs[row], scratch[0])

@@ -90,7 +90,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     def variables(self, head: Head) -> list[Variable]:
         """What the head's forest splits on."""
         if head.forest_numbers is not None:
-            names = [self.schema.number_columns[row].name for row in head.forest_numbers]
+            names = [self.schema.number_columns[row].number_name for row in head.forest_numbers]
             for codes in head.forest_codes:
                 names.insert(codes.feature, self.schema.key_columns[codes.column].name)
             return [Variable(name, (name,), "number") for name in names]
@@ -181,10 +181,11 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         return sampling.as_configured(batch, self.config)
 
     def learn(self, pieces: Iterable[HeadExamples]) -> None:
-        for piece in pieces:
-            for head, examples in zip(self.heads, piece, strict=True):
-                if head.last and examples:
-                    predict_then_learn(head.last.learner, Update.of(examples))
+        with parallel.at_most(parallel.thread_count(self.config.threads)):
+            for piece in pieces:
+                for head, examples in zip(self.heads, piece, strict=True):
+                    if head.last and examples:
+                        predict_then_learn(head.last.learner, Update.of(examples))
 
     def note_time(self, batch: Batch) -> Batch:
         """Of rows that it is to learn."""
@@ -209,6 +210,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
                 )
 
     def predict_records(self, records: list[Any]) -> F64 | None:
+        self.schema.refresh_tables()
         p = np.empty(len(records))
         for span in parallel.spans(len(records), PIECE_ROWS):
             if not (batch := plain_batch(self.schema, records[span])):

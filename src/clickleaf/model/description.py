@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from clickleaf.data.schema import Schema
+from clickleaf.data.derived import OF_MATCHES, OF_VECTORS
+from clickleaf.data.schema import Column, Schema
 from clickleaf.features.table import RateTable
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
@@ -22,9 +23,15 @@ _KINDS = {
 def describe_columns(schema: Schema) -> dict[str, str]:
     """What each column was taken for."""
     zone = schema.config.timezone
-    features = {c.name: f"{c.clock} in {zone}" if c.clock else _KINDS.get(c.kind, c.kind) for c in schema.columns}
+    features = {c.name: f"{c.clock} in {zone}" if c.clock else _taken_for(c) for c in schema.columns}
     idle = {c.name: "unused: the log is too short for it to go round" for c in schema.columns if c.idle}
     return schema.unused | features | idle
+
+
+def _taken_for(column: Column) -> str:
+    if column.derivation:
+        return (OF_MATCHES | OF_VECTORS)[column.derivation].format(*column.sources)
+    return f"vector of {column.length} numbers" if column.length else _KINDS.get(column.kind, column.kind)
 
 
 def describe(model: ClickModel | ClassModel) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Encoder(msgspec.Struct):
 
     inputs: Inputs
     scaler: Scaler | None = None
-    """For the matrix if the model has one, and otherwise for the log's own numbers."""
+    """For the matrix, or its first rows, if the model has one, and otherwise for the log's own numbers."""
 
     @property
     def dense(self) -> int:
@@ -52,7 +52,7 @@ class Layer(msgspec.Struct, Generic[Kind]):
         inputs.check(schema)
         require(inputs.trees <= trees, "leaves")
         numbers = len(schema.active_numbers) if width is None else width
-        require(not scaler or scaler.inputs == numbers, "scaler")
+        require(not scaler or scaler.inputs <= numbers, "scaler")
         self.learner.check(inputs.fields, self.encoder.dense, learns)
 
     def snapshot(self) -> "Layer[Kind]":

@@ -57,6 +57,8 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         """Data, to be read as the training data was unless `options` say otherwise."""
         config = configure(self.config, **options) if given(options) else self.config
         optional = tuple(dict.fromkeys(self.config.optional + config.optional))
+        if config.lookup == self.config.lookup:
+            self.schema.refresh_tables()
         return Log(data, msgspec.structs.replace(config, optional=optional), since, until)
 
     def predict(

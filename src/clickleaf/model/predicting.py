@@ -32,6 +32,7 @@ def prediction_tables(
 def _tables(
     log: Log, model: ClickModel | ClassModel, columns: list[str], top: int | None, uncertainty: bool
 ) -> Iterator[pa.Table]:
+    schema = model.schema.read_as(log.config)
     classes = pa.array(model.classes) if isinstance(model, ClassModel) else None
 
     def predictions(batch: Batch) -> dict[str, pa.Array]:
@@ -49,9 +50,9 @@ def _tables(
         return {"p": from_numpy(model.probabilities(batch))}
 
     def table(batch: Batch, chunk: Chunk, rows: Any) -> pa.Table:
-        passed, predicted = passed_through(model.schema, chunk, rows, columns), predictions(batch)
+        passed, predicted = passed_through(schema, chunk, rows, columns), predictions(batch)
         if clash := passed.keys() & predicted.keys():
             raise InputError(f"--columns cannot copy {clash.pop()!r}, which is the name of a prediction.")
         return pa.Table.from_arrays([*passed.values(), *predicted.values()], [*passed, *predicted])
 
-    return log.map(model.schema, table, labelled=False, also=columns)
+    return log.map(schema, table, labelled=False, also=columns)

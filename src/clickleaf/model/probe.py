@@ -12,7 +12,7 @@ _ROWS = 256
 
 
 def draw_probe(schema: Schema, sample: Batch) -> Batch:
-    """Each column is drawn on its own. Categories are hashes already, and long numbers are rounded."""
+    """Each column, and each part of a vector, is drawn on its own. Categories are hashes, and long numbers rounded."""
     random = np.random.default_rng(schema.config.seed)
     rows = sample.take(np.linspace(0, len(sample) - 1, min(len(sample), _ROWS)).astype(np.intp))
 
@@ -26,5 +26,7 @@ def draw_probe(schema: Schema, sample: Batch) -> Batch:
             probe.numbers[number] = coarsened(rows.numbers[number])[drawn]
         if key >= 0:
             probe.keys[key] = rows.keys[key, drawn]
+    for parts in schema.vector_rows.values():
+        probe.numbers[parts] = random.permuted(rows.numbers[parts], axis=1)
     bags = [rows.bags.only(rows.bags.columns == column).take(order()) for column in range(len(schema.bag_columns))]
     return replace(probe, bags=Bags.side_by_side(bags)) if bags else probe

@@ -1,17 +1,16 @@
 """The items that a server can rank by id, and the filter on their columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
-from clickleaf.data.log import Log
-from clickleaf.data.parsing.arrow import plain_columns
+from clickleaf.data.keyed_table import KeyedTable
+from clickleaf.data.parsing.arrow import text_array
 from clickleaf.data.parsing.categories import read_keys
-from clickleaf.data.parsing.chunk import Cells, Chunk
+from clickleaf.data.parsing.chunk import Cells, fold
 from clickleaf.data.parsing.labels import label_keys, read_amounts
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.schema import Schema
@@ -26,22 +25,12 @@ _SEED = np.uint64(0)
 
 class Catalog:
     def __init__(self, path: str) -> None:
-        tables = [pa.table(chunk.columns) for chunk in Log(path, Config()).chunks([ITEM])]
-        if not tables:
-            raise InputError(f"{path} has no items.")
-        table = pa.concat_tables(tables, promote_options="permissive")
-        columns = plain_columns(dict(zip(table.column_names, table.columns, strict=True)))
-        self.chunk = Chunk(path, len(table), columns, lambda row: f"{path}, row {row + 1}", may_lack_columns=True)
+        self._table = KeyedTable(path, ITEM)
+        self.chunk, self.ids = self._table.chunk, self._table.ids.array
         self._keys: dict[str, U64] = {}
         self._numbers: dict[str, F64] = {}
-        self.ids, keys = self._cells(ITEM).array, self._keyed(ITEM)
-        self._order = np.argsort(keys)
-        self._sorted = keys[self._order]
-        distinct = np.ones(len(keys), bool)
-        distinct[self._order[1:]] = np.diff(self._sorted) != 0
-        self._cells(ITEM).require(distinct, "is there twice. Give each item one row.")
         bids = self.chunk.find([BID])
-        self.bids = np.full(len(keys), np.nan) if bids is None else read_amounts(bids, "a bid")
+        self.bids = np.full(self.chunk.rows, np.nan) if bids is None else read_amounts(bids, "a bid")
 
     def _cells(self, name: str) -> Cells:
         if (cells := self.chunk.find([name])) is None:
@@ -56,17 +45,25 @@ class Catalog:
 
     def columns_of(self, schema: Schema) -> list[str]:
         """The model's columns that items give. The context gives the rest."""
-        return [c.name for c in schema.columns if not c.clock and self.chunk.find(schema.spellings(c.name)) is not None]
+        return [c.name for c in schema.columns if not c.is_derived and self._gives(schema, c.name)]
+
+    def fields_of(self, schema: Schema) -> list[str]:
+        """The same of what a row must hold itself, which includes side tables' keys."""
+        return [name for name in schema.own_fields if self._gives(schema, name)]
+
+    def _gives(self, schema: Schema, name: str) -> bool:
+        if column := schema.looked_up.get(fold(name)):
+            return self._gives(schema, schema.own_name(column.table.key))
+        return self.chunk.find(schema.spellings(name)) is not None
 
     def batch(self, schema: Schema) -> Batch:
-        return schema.batch(self.chunk, labelled=False, time=np.zeros(self.chunk.rows))
+        return schema.batch(replace(self.chunk, table_rows={}), labelled=False, time=np.zeros(self.chunk.rows))
 
     def places(self, ids: Sequence[Any]) -> I64:
-        keys = label_keys(list(map(str, ids)))
-        found = np.searchsorted(self._sorted, keys).clip(max=len(self._sorted) - 1)
-        if (unknown := self._sorted[found] != keys).any():
-            raise InputError(f"candidates[{unknown.argmax()}]: the catalog has no item {shown(ids[unknown.argmax()])}.")
-        return np.asarray(self._order[found])
+        places = self._table.places(Cells(ITEM, text_array(list(map(str, ids))), str))
+        if places[unknown := int(places.argmin())] < 0:
+            raise InputError(f"candidates[{unknown}]: the catalog has no item {shown(ids[unknown])}.")
+        return places
 
     def eligible(self, conditions: Mapping[str, Any]) -> Bools:
         """A condition is a value, a list of values, or a range."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from clickleaf.config.options import Names
 from clickleaf.config.serving import ServerSettings, own_folder
 from clickleaf.data.readers.formats import is_sparse
 from clickleaf.model import file
@@ -38,7 +39,7 @@ class Models:
         self._offered: tuple[Path, str] | None = None
         """The command that asks the learner to adopt MODEL, and that file's version."""
         if settings.shadow:
-            file.write(folder / "shadow", _servable(settings.shadow)[0].snapshot(), pack=False)
+            file.write(folder / "shadow", _servable(settings.shadow, settings.lookup)[0].snapshot(), pack=False)
         for kept in filter(None, (self._state.model if self._state else None, self._pinned_copy)):
             with suppress(file.DamagedFileError):
                 self._take(kept)
@@ -123,7 +124,7 @@ class Models:
             self._refuse("given", reply.refused) if reply.refused else state.write_json(last, version)
 
     def _vetted(self, path: Path | str) -> tuple[ClickModel, str]:
-        model, version = _servable(path)
+        model, version = _servable(path, self._settings.lookup)
         if self._needed is not None and (new := sorted(set(model.schema.required_features) - self._needed)):
             if not (self._state or self._registry):
                 raise InputError(f"It needs {new[0]!r}, which callers do not send. Restart to serve it.")
@@ -154,8 +155,10 @@ def _identity_of(path: Path) -> Callable[[], object]:
     return lambda: ((state := path.stat()).st_ino, state.st_mtime_ns, state.st_size)
 
 
-def _servable(path: Path | str) -> tuple[ClickModel, str]:
+def _servable(path: Path | str, lookup: Names) -> tuple[ClickModel, str]:
     model, version = load_versioned(path)
     if not isinstance(model, ClickModel) or model.probe is None or is_sparse(model.config.format):
         raise InputError(f"{path} cannot be served: a server takes a click model that was trained on named columns.")
+    model.schema = model.schema.with_tables(lookup)
+    model.schema.refresh_tables()
     return model, version

@@ -50,6 +50,7 @@ class Ranker:
         self.random, self.towers = np.random.default_rng(), towers
         if catalog:
             self._items, self._item_columns = catalog.batch(model.schema), catalog.columns_of(model.schema)
+            self._item_fields = dict.fromkeys(catalog.fields_of(model.schema))
             if not towers and len(self._items) > shortlist:
                 self.towers = Towers(model, self._items, self._item_columns)
 
@@ -126,7 +127,7 @@ class Ranker:
             allowed = catalog.eligible(request.filter)[places]
             places, bids = places[allowed], bids[allowed]
         bids = _comparable(bids)
-        shared = batch_of(schema, [dict.fromkeys(self._item_columns)], context, "context")
+        shared = batch_of(schema, [self._item_fields], context, "context")
         count = max(self.shortlist, request.top or 0)
         if self.towers and len(places) > count:
             kept = self.towers.shortlist(shared, places if request.candidates or request.filter else None, bids, count)

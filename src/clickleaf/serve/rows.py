@@ -18,20 +18,26 @@ _ABSENT = object()
 
 def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[str, Any], what: str) -> Batch:
     """A row's own value stands before the one in `shared`."""
+    if schema.bag_columns or schema.vector_rows:
+        _require_bounded(schema, len(rows), _respelled(schema, shared), what)
     if batch := plain_batch(schema, rows, shared):
         return batch
     context = _respelled(schema, shared)
     whole_rows = (_merged(context, _respelled(schema, row)) for row in rows)
     features = [features_of(schema, row, f"{what}[{n}]") for n, row in enumerate(whole_rows)]
-    if (entries := len(rows) * sum(_entries(context.get(c.name)) for c in schema.bag_columns)) > _MOST_ENTRIES:
-        raise InputError(
-            f"The context's lists and words, times the {what}, are {entries:,}. The limit is {_MOST_ENTRIES:,}."
-        )
     try:
         columns = plain_columns({name: sharing_long_texts([row[name] for row in features]) for name in features[0]})
         return schema.batch(Chunk(what, len(rows), columns, lambda row: f"{what}[{row}]"), labelled=False)
     except (UnicodeError, NotImplementedError) as error:
         raise InputError(f"{what}: {error}") from None
+
+
+def _require_bounded(schema: Schema, rows: int, context: Mapping[str, Any], what: str) -> None:
+    lists = (*(column.name for column in schema.bag_columns), *schema.vector_rows)
+    if (entries := rows * sum(_entries(context.get(name)) for name in lists)) > _MOST_ENTRIES:
+        raise InputError(
+            f"The context's lists and words, times the {what}, are {entries:,}. The limit is {_MOST_ENTRIES:,}."
+        )
 
 
 def _entries(value: Any) -> int:
@@ -59,10 +65,7 @@ def _merged(shared: Mapping[str, Any], row: Mapping[str, Any], depth: int = 0) -
 def features_of(schema: Schema, row: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The model's columns, under their own names."""
     config = schema.config
-    names = [
-        *(column.name for column in schema.columns if not column.clock),
-        *filter(None, (config.time, config.position)),
-    ]
+    names = [*schema.own_fields, *filter(None, (config.time, config.position))]
     found = {name: row.get(name, _ABSENT) for name in names}
     spelled = _flat(row, where) if _ABSENT in found.values() else {}
     for name, value in found.items():

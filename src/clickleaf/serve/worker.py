@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from clickleaf.config.serving import ServerSettings
+from clickleaf.data.lookup import side_tables
 from clickleaf.join.event_format import ITEM, REQUEST, SHOWN_AT, TIME
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
@@ -76,11 +77,22 @@ class Worker:
                     version := msgspec.json.decode((self.folder / "status").read_bytes(), type=_Version).version
                 ) != self.ranker.version:
                     self.ranker = self._load(version, self.ranker)
+                self._follow_tables()
             except (InputError, OSError) as error:  # a still newer version has replaced it
                 log.info("model not loaded", extra={"fields": {"error": str(error)}})
             except Exception:
                 log.exception("model not loaded")
                 time.sleep(_RETRY_SECONDS)
+
+    def _follow_tables(self) -> None:
+        """Requests keep the model that they began with, so a changed side table comes with a new copy of it."""
+        schema = self.ranker.model.schema
+        try:
+            if schema.config.lookup and side_tables(schema.config) != schema.tables:
+                self.ranker = self._load(self.ranker.version, None)
+        except (InputError, OSError) as error:
+            log.error("side table not loaded", extra={"fields": {"error": str(error)}})
+            time.sleep(_RETRY_SECONDS)
 
     async def predict(self, request: Predict) -> Predictions:
         ranker = self.ranker

@@ -76,8 +76,9 @@ class Stream:
             stack.enter_context(self.folder)
             stack.enter_context(self._showing_life())
             loop = self._open()
+            loop.schema().refresh_tables()
             stack.callback(loop.stop_regrowing)
-            reader = Reader(loop.joiner, sources, lambda: loop.model.schema, loop.parse, until_end, complete)
+            reader = Reader(loop.joiner, sources, loop.schema, loop.parse, until_end, complete)
             self._follow(loop, reader, until_end)
             if until_end and not self.stopping.is_set() and (end := loop.joiner.end()) is not None:
                 self._finish(loop, end + 1e-6 + (loop.settings.window if complete else 0))
@@ -161,6 +162,7 @@ class Stream:
                     return
                 waited, pace = time.monotonic() - self._saved_at, self._saving_took / _CHECKPOINT_SHARE
                 if waited > max(pace, _BUSY_CHECKPOINT_SECONDS if now is not None else 0):
+                    self._refresh_tables(loop)
                     self._obey(loop, reader)
                     if self._unsaved or reader.dead_letters:
                         self._checkpoint(loop, reader)
@@ -178,6 +180,13 @@ class Stream:
             while reader.gaps:
                 loop.note_gap(reader.gaps.pop(0), self.folder)
                 self._unsaved = True
+
+    def _refresh_tables(self, loop: Loop) -> None:
+        try:
+            loop.schema().refresh_tables()
+            self._meet("reading its side tables", None)
+        except (InputError, OSError) as error:
+            self._meet("reading its side tables", f"It keeps the side tables that it had. {error}")
 
     def _meet(self, task: str, obstacle: str | None) -> None:
         if obstacle != self._obstacles.get(task):

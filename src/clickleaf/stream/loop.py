@@ -9,7 +9,7 @@ import numpy as np
 
 from clickleaf.config.streaming import StreamSettings
 from clickleaf.data.parsing.times import spell
-from clickleaf.data.schema import MAX_COLUMNS
+from clickleaf.data.schema import MAX_COLUMNS, Schema
 from clickleaf.features.offsets import PositionBias, with_position_bias
 from clickleaf.join import joined_rows
 from clickleaf.join.event_format import UNCONFIRMED, EventFormat, has_events
@@ -84,6 +84,11 @@ class Loop(msgspec.Struct):
     def settings(self) -> StreamSettings:
         return self.joiner.settings
 
+    def schema(self) -> Schema:
+        """For reading events. The stream's own side tables hold for any model that it comes to have."""
+        self.model.schema = self.model.schema.with_tables(self.settings.lookup)
+        return self.model.schema
+
     def configure(self, settings: StreamSettings) -> None:
         self.joiner.settings, self.joiner.hash_queue.horizon = settings, max(settings.horizon, settings.window)
         self.regrowth = self.regrowth if settings.regrow else None
@@ -99,7 +104,7 @@ class Loop(msgspec.Struct):
 
     def parse(self, polled: EventBatch, form: EventFormat) -> ParsedImpressions:
         chunk, history = polled.chunk(), self.model.history
-        impressions = parse_impressions(chunk, form, self.model.schema, 1 + history.width if history else 0)
+        impressions = parse_impressions(chunk, form, self.schema(), 1 + history.width if history else 0)
         if self.settings.joined:
             joined_rows.label(impressions, chunk, self.settings.window)
         if has_events(chunk):

@@ -34,6 +34,7 @@ _REPLAYED_ROWS, _FIRST_JUDGED = 300_000, 500
 
 def adopt(model: ClickModel, force: bool, loop: Loop, folder: StateFolder) -> str:
     """Raises `GateError` if the model is worse than what was served."""
+    model.schema = model.schema.with_tables(loop.settings.lookup)
     if loop.fields:
         require_columns(
             "The stream of impressions", map(model.schema.spellings, model.schema.required_features), loop.fields
@@ -130,7 +131,7 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
         fields, kept = loop.raw.fields_of(origin, folder)
         with suppress(InputError):
             if kept.all():
-                return model.schema.batch(_chunk_of(fields), labelled=False, time=rows.time)
+                return replace(model.schema.batch(_chunk_of(fields), labelled=False, time=rows.time), sequences=None)
         return _recast(rows, old, model.schema)
 
     def rescored(scored: ScoredRows) -> ScoredRows:
@@ -146,8 +147,8 @@ def _recast(batch: Batch, old: Schema, new: Schema) -> Batch:
     """For rows whose raw fields are gone. If the model needs another column, they are joined but not learned."""
 
     def places(was: list[Column], now: list[Column]) -> list[int]:
-        known = {(column.name, column.seed): place for place, column in enumerate(was)}
-        return [known.get((column.name, column.seed), -1) for column in now]
+        known = {(column.number_name, column.seed): place for place, column in enumerate(was)}
+        return [known.get((column.number_name, column.seed), -1) for column in now]
 
     numbers, keys = places(old.number_columns, new.number_columns), places(old.key_columns, new.key_columns)
     same_bags = old.bag_columns == new.bag_columns

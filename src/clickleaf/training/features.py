@@ -47,7 +47,8 @@ class Features:
 
     def last_layer(self, fresh: bool) -> LastLayer:
         found = self.found_crosses if learner_named(self.data.config.learner).takes_crosses else []
-        return LastLayer(self.data.schema, named_crosses(self.data.schema) + found, self.data.bits, fresh)
+        sampled = not self.data.sampling.keeps_all
+        return LastLayer(self.data.schema, named_crosses(self.data.schema) + found, self.data.bits, fresh, sampled)
 
 
 def fit_features(data: TrainingData, checkpoints: Checkpoints, live: ClickModel | None = None) -> Features:

@@ -76,7 +76,7 @@ def find_grouping(schema: Schema, partitions: PartitionedLog, sample: Batch) -> 
     """`--group` stands. Otherwise the widest grouping that the rows show, which must keep each request together."""
     wanted, name = fold(schema.config.group or ""), stated_column(schema)
     stated = Grouping("stated", (name,)) if name and GROUP in sample.passthrough else Grouping()
-    columns = [_by_column(schema, place) for place, column in enumerate(schema.key_columns) if not column.clock]
+    columns = [_by_column(schema, place) for place, column in enumerate(schema.key_columns) if not column.is_derived]
     if named := next((column for column in columns if fold(column.names[0]) == wanted), None):
         return named
     if wanted == NO_GROUP or (wanted and stated.names):

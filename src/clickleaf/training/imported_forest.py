@@ -17,7 +17,7 @@ def imported_head(schema: Schema, path: str) -> Head:
             f"{path} does not say which of its columns its categories belong to. Train it on a frame with named "
             "columns, of which just those of the type `category` are categorical, and none of them ordered."
         )
-    numbers = [column.name for column in schema.number_columns if not column.clock]
+    numbers = [column.number_name for column in schema.number_columns if not column.is_derived]
     if not trees.names and len(numbers) != trees.features:
         raise InputError(
             f"{path} takes {trees.features} unnamed features, and the log has {len(numbers)} numeric columns. "

@@ -45,6 +45,8 @@ class LastLayer:
     bits: int
     tracking: bool
     """For the fresh head, whose rate is chosen by replay. The steady head's is chosen frozen."""
+    sampled: bool = False
+    """It is searched on some of the rows that it is to learn."""
 
     def encoder(self, head: Head, sample: Dataset) -> Encoder:
         config, batch = self.schema.config, sample.batch
@@ -52,7 +54,9 @@ class LastLayer:
         trees = len(head.forest or ())
         if from_base or kind.most_trees < 64:
             trees = min(trees, kind.most_trees)
-        inputs = Inputs.plan(self.schema, batch, self.crosses, trees, raw=from_base)
+        inputs = Inputs.plan(
+            self.schema, batch, self.crosses, trees, from_base, vectors=not trees and not kind.takes_dense
+        )
         numbers = batch.numbers[: len(self.schema.active_numbers)] if sample.matrix is None else sample.matrix
         return Encoder(inputs, Scaler.fit(numbers) if kind.takes_dense and from_base else None)
 
@@ -112,13 +116,13 @@ class LastLayer:
             return trial if enough else replace(trial, passes=max(trial.passes, min(most_passes, 3)))
 
         threads = config.threads if isinstance(examples, list) else 1  # else making the examples has them all
-        if config.rate or not enough:
+        if config.rate or not enough or (self.sampled and learner_named(config.learner).starts_slowly):
             return attempt(1.0)
         with progress.task("Choosing the learning rate"):
             if self.tracking:
                 most = _scale_within(jitter, spec, frequencies)
                 scales = [most / RATE_STEP**step for step in range(_TRACKER_TRIALS)]
-                return min(parallel.in_order(attempt, scales, threads), key=lambda trial: trial.loss)
+                return min(parallel.side_by_side(attempt, scales, threads), key=lambda trial: trial.loss)
             if _has_base(head):  # too high a rate would overfit the log's last hours
                 return search_rate(attempt, -1, 5, margin=2.5, threads=threads)
             return search_rate(attempt, -5, 5, threads=threads)

@@ -31,7 +31,9 @@ def refuse_leaks(schema: Schema, sample: Batch) -> None:
     """One that alone tells nearly every click from every non-click, or a report's click rate."""
     for column in _separating_columns(schema, sample):
         if _is_checked(schema, column):
-            raise _refusal([column.name], "alone, it tells clicks from other rows almost without error")
+            raise _refusal(
+                column.sources or [column.name], "alone, it tells clicks from other rows almost without error"
+            )
     for column in _rate_columns(schema, sample) if schema.config.out_of else ():
         if _is_checked(schema, column):
             raise _refusal([column.name], "it tells each row's clicks more exactly than chance would let any forecast")
@@ -63,11 +65,14 @@ def refuse_joint_leak(schema: Schema, sample: Sequence[Batch], grouping: Groupin
         names = [
             name for name in sorted(gains, key=lambda name: -gains[name]) if gains[name] > sum(gains.values()) / 20
         ]
-        raise _refusal(names or list(gains), f"with an AUC of {auc:.3f} on held-out rows, the label is nearly decided")
+        sources = {column.name: column.sources or [column.name] for column in schema.columns}
+        blamed = dict.fromkeys(source for name in names or gains for source in sources[name])
+        raise _refusal(list(blamed), f"with an AUC of {auc:.3f} on held-out rows, the label is nearly decided")
 
 
 def _is_checked(schema: Schema, column: Column) -> bool:
-    return not column.clock and column.kind != "sparse" and fold(column.name) not in map(fold, schema.config.allow)
+    allowed = set(map(fold, schema.config.allow)) & set(map(fold, (column.name, *column.sources)))
+    return not column.clock and column.kind != "sparse" and not allowed
 
 
 def _refusal(names: Sequence[str], reason: str) -> InputError:

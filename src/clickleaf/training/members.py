@@ -40,10 +40,11 @@ def candidates(
     weakest = tuple(1 + place for place in by_gain[_MOST_FFM_FIELDS:])
     pairs = replace(plain, learner="ffm" if narrow else "logistic")
     pair_passes, network_passes = (6, 30) if small else (4, 3)
-    return [
+    found = [
         MemberPlan(pairs, raw, LearnerPlan(1.0 if narrow else 0.4, pair_passes), data.bits, weakest),
         MemberPlan(replace(plain, learner="wide-deep"), dense, LearnerPlan(2.0, network_passes), 8),
     ]
+    return found if data.sampling.rows == 1 else []
 
 
 def search(member: MemberPlan, train: Dataset, validation: Dataset, bias: float) -> tuple[MemberPlan, F64]:
@@ -86,6 +87,8 @@ def _create(member: MemberPlan, sample: Examples, scale: float) -> Learner:
 
 def blend_weights(validation: Batch, bias: float, terms: Array) -> F64:
     """Weights in tenths that sum to 1, with at least a tenth for the forest, which comes first."""
+    if len(terms) == 1:
+        return np.ones(1)
     even, base = np.array([0.5, *[0.5 / (len(terms) - 1)] * (len(terms) - 1)]), bias + validation.offset
     options = [
         np.array([10 - sum(rest), *rest]) / 10 for rest in product(range(10), repeat=len(terms) - 1) if sum(rest) < 10

@@ -22,7 +22,7 @@ def fit_clicks(
     if not live:
         refuse_leaks(data.schema, data.sample)
     features = fit_features(data, checkpoints, live)
-    plan = checkpoints.cached("plan", Plan, lambda: search(features))
+    plan = checkpoints.cached("plan", Plan, lambda: search(features, checkpoints))
     if not live:
         held_out = Scored(plan.steady.validation_logits, data.validation)
         refuse_joint_leak(data.schema, [data.sample], data.folds.grouping, held_out)

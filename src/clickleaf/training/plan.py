@@ -4,7 +4,8 @@ import msgspec
 import numpy as np
 
 from clickleaf.config.training import Config
-from clickleaf.model.head import Encoder, Head
+from clickleaf.learners import AnyLearner
+from clickleaf.model.head import Encoder, Head, Layer
 from clickleaf.runtime.arrays import F64
 from clickleaf.trees.growing import TreeParameters
 
@@ -33,6 +34,8 @@ class HeadPlan(msgspec.Struct, frozen=True):
     """How to grow that forest again on all rows, and how many trees. Without it, the forest stays."""
     forest_weight: float = 1.0
     members: tuple[MemberPlan, ...] = ()
+    network_weight: float = 0.0
+    """Of the plan's network."""
     last: LearnerPlan | None = None
     validation_logits: F64 = msgspec.field(default_factory=lambda: np.empty(0))
     """What these choices predicted of the held-out rows, before any was learned."""
@@ -41,3 +44,5 @@ class HeadPlan(msgspec.Struct, frozen=True):
 class Plan(msgspec.Struct, frozen=True):
     steady: HeadPlan
     fresh: HeadPlan | None
+    network: Layer[AnyLearner] | None = None
+    """For a log that is larger than its sample. It has learned all the training rows."""

@@ -101,7 +101,7 @@ def search_rate(
         return replace(attempt(RATE_STEP**step), scale=RATE_STEP**step)
 
     step = min(max(lowest, 0), highest)
-    list(parallel.in_order(at, range(max(step - 1, lowest), min(step + 1, highest) + 1), threads))
+    parallel.side_by_side(at, range(max(step - 1, lowest), min(step + 1, highest) + 1), threads)
     for direction, needed in ((-1, 0.0), (1, margin)):
         while lowest <= step + direction <= highest and at(step + direction).beats(at(step), needed):
             step += direction

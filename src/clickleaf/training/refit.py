@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from clickleaf.data.storage.partitioned_log import Batches
 from clickleaf.features.design import Design
 from clickleaf.features.variables import coarse
+from clickleaf.learners import AnyLearner
 from clickleaf.learners.curve import calibrated, raised
 from clickleaf.model.calibrator import Calibrator
 from clickleaf.model.click_model import ClickModel
-from clickleaf.model.head import Head
+from clickleaf.model.head import Head, Layer, Member
 from clickleaf.runtime import parallel, progress
-from clickleaf.training import members
+from clickleaf.training import members, whole_log
 from clickleaf.training.calibration.level import Scored
 from clickleaf.training.calibration.stage import curve_of
 from clickleaf.training.checkpoints import Checkpoints
@@ -22,6 +23,7 @@ from clickleaf.training.features import Features
 from clickleaf.training.passes import learn_over
 from clickleaf.training.plan import HeadPlan, Plan
 from clickleaf.training.sampling import SamplingPlan
+from clickleaf.training.splitting import TrainingData
 from clickleaf.training.treatments import count_log
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, TreeParameters, TreeRows, grow_in_collective
@@ -42,14 +44,17 @@ def refit(plan: Plan, features: Features, checkpoints: Checkpoints) -> tuple[Cli
     dataset = cache(partial(builder.dataset, data.sample))
 
     def fit_heads() -> _Progress:  # the fresh one first, so that only one matrix is held at a time
-        fresh = None
+        fresh = network = None
+        if plan.network and any(head and head.network_weight for head in (plan.steady, plan.fresh)):
+            whole_log.learn_held_out_rows(features, plan.network)
+            network = plan.network.snapshot()
         if plan.fresh:
-            fresh = _fit_head(plan.fresh, features, features.builder(True).dataset(data.sample), True)
-        return _Progress(_fit_head(plan.steady, features, dataset(), False), fresh, [0, 0])
+            fresh = _fit_head(plan.fresh, network, features, features.builder(True).dataset(data.sample), True)
+        return _Progress(_fit_head(plan.steady, network, features, dataset(), False), fresh, [0, 0])
 
     done = checkpoints.cached("heads", _Progress, fit_heads)
     for index, (head, head_plan) in enumerate(((done.steady, plan.steady), (done.fresh, plan.fresh))):
-        if head and head.last and head_plan and head_plan.last and not data.sampling.keeps_all:
+        if head and head.last and head_plan and head_plan.last and _needs_whole_log(head_plan, data, bool(index)):
             encode = partial(features.builder(bool(index)).examples, replace(head, last=None), head.last.encoder)
             work = head.last.learner, encode, head_plan.last.passes, data.config.threads, done.rows_learned[index]
             for rows in learn_over(data.partitions, *work):
@@ -59,11 +64,19 @@ def refit(plan: Plan, features: Features, checkpoints: Checkpoints) -> tuple[Cli
     return replace(features.model, steady=done.steady, fresh=done.fresh, design=design), dataset()
 
 
-def _fit_head(plan: HeadPlan, features: Features, dataset: Dataset, fresh: bool) -> Head:
+def _needs_whole_log(plan: HeadPlan, data: TrainingData, fresh: bool) -> bool:
+    """Whether the last layer does. A network that has seen every row leaves it little, but for the latest changes."""
+    return not data.sampling.keeps_all and (fresh or not plan.network_weight)
+
+
+def _fit_head(
+    plan: HeadPlan, network: Layer[AnyLearner] | None, features: Features, dataset: Dataset, fresh: bool
+) -> Head:
     data, threads = features.data, features.data.config.threads
     forest = _grow(*plan.final_trees, features, dataset, fresh) if plan.final_trees else plan.trial.forest
     with progress.task("Fitting the blend"):
         fitted = data.partitions.executor.at_once(members.fit, plan.members, threads, dataset, features.bias)
+    fitted += [Member(network, plan.network_weight)] if network and plan.network_weight else []
     head = replace(
         plan.trial, forest=forest, forest_weight=plan.trial.forest_weight * plan.forest_weight, members=fitted
     )
@@ -72,7 +85,7 @@ def _fit_head(plan: HeadPlan, features: Features, dataset: Dataset, fresh: bool)
         shift = Scored(calibrated(curve, logits, data.sample.offset), data.sample).next_shift()
         head.calibrator = Calibrator(raised(curve, shift))
     if plan.last:
-        passes = plan.last.passes if data.sampling.keeps_all else 0
+        passes = 0 if _needs_whole_log(plan, data, fresh) else plan.last.passes
         head.last = features.last_layer(fresh).fit(head, dataset, replace(plan.last, passes=passes))
     return head
 

@@ -16,6 +16,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.data.storage.partitioned_log import PartitionedLog
 from clickleaf.features.folds import Folds
 from clickleaf.features.grouping import Grouping
+from clickleaf.learners import learner_named
 from clickleaf.model.click_model import ClickModel, HeadExamples
 from clickleaf.model.head import Head
 from clickleaf.model.probe import draw_probe
@@ -139,6 +140,7 @@ def _start(schema: Schema, opening: deque[Batch]) -> ClickModel:
     cut = len(sample) * 4 // 5
     train, validation = (Dataset(sample.take(rows), None) for rows in (slice(0, cut), slice(cut, None)))
     layer = LastLayer(schema, named_crosses(schema), _BITS, tracking=False)
-    scale = 1.0 if schema.config.rate else layer.search(head, train, validation, 1).scale
+    fixed = schema.config.rate or learner_named(schema.config.learner).starts_slowly
+    scale = 1.0 if fixed else layer.search(head, train, validation, 1).scale
     head.last = layer.fit(head, train, LearnerPlan(scale, passes=0))
     return model

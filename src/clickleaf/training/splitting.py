@@ -99,4 +99,5 @@ def table_bits(partitions: PartitionedLog, inputs_per_row: float) -> int:
 
 
 def training_batches(schema: Schema, log: Log) -> Iterator[Batch]:
-    return log.batches(schema, schema.baseline_reader() | group_reader(schema))
+    batches = log.batches(schema, schema.baseline_reader() | group_reader(schema))
+    return (replace(batch, sequences=None) for batch in batches)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -23,7 +24,7 @@ from clickleaf.learners import learner_named
 from clickleaf.model.class_model import ClassModel
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.importance import importance
-from clickleaf.runtime import progress
+from clickleaf.runtime import parallel, progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import PathLike, absolute
 from clickleaf.training import single_pass
@@ -86,10 +87,12 @@ def _explain_grouping(grouping: Grouping) -> None:
 
 
 def _pruned(schema: Schema, ranked: list[str], keep: int) -> Schema:
-    """Columns that the config crosses or ranks by name stay as well."""
+    """Columns that the config crosses or ranks by name stay as well, and so do those that others are derived from."""
     config, names = schema.config, {column.name for column in schema.columns}
     named = {fold(name) for name in (*chain(*config.crosses), *(graph.column for graph in config.pagerank))}
     dropped = [name for name in [name for name in ranked if name in names][keep:] if fold(name) not in named]
+    sources = {name for column in schema.columns if column.name not in dropped for name in column.sources}
+    dropped = [name for name in dropped if name not in sources]
     columns = [column for column in schema.columns if column.name not in dropped]
     return msgspec.structs.replace(schema, columns=columns, unused=schema.unused | dict.fromkeys(dropped, "pruned"))
 
@@ -98,9 +101,13 @@ def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | 
     config, checkpoints = schema.config, Checkpoints.of(checkpoint, log, schema)
     graphs = tuple(msgspec.structs.replace(graph, edges=absolute(graph.edges)) for graph in config.pagerank)
     for_workers = msgspec.structs.replace(config, forest=config.forest and absolute(config.forest), pagerank=graphs)
-    model = log.executor.delegate(
-        _learn, log, msgspec.structs.replace(schema, config=for_workers) if log.executor.remote else schema, checkpoints
-    )
+    with parallel.at_most(parallel.thread_count(config.threads)) if not log.executor.remote else nullcontext():
+        model = log.executor.delegate(
+            _learn,
+            log,
+            msgspec.structs.replace(schema, config=for_workers) if log.executor.remote else schema,
+            checkpoints,
+        )
     model.schema = msgspec.structs.replace(model.schema, config=config)
     return model
 

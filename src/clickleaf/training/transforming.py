@@ -95,7 +95,7 @@ def treatments_only(schema: Schema, log: Log) -> ClickModel:
 def _was_trained_on(model: ClickModel, log: Log) -> bool:
     if any(file.overlaps(old) for file in log.identities() for old in model.files if not old.by_update):
         return True
-    schema = model.schema
+    schema = model.schema.read_as(log.config)
     if log.has_pipe:
         batches: Iterator[Batch] = (schema.batch(chunk, False) for chunk in log.sample(schema.needed(False)))
     else:
@@ -119,12 +119,12 @@ def transform(model: Any, log: Log, columns: list[str], prune: bool = True) -> I
             )
         progress.note("The model was trained on this data, so each row's codes come from the other folds.")
         model, folds = with_folds(model, log)
-    names = variable_names(model, prune)
+    names, schema = variable_names(model, prune), model.schema.read_as(log.config)
 
     def numbered() -> Iterator[tuple[Batch, dict[str, pa.Array]]]:
         def read(batch: Batch, chunk: Chunk, rows: Any) -> tuple[Batch, dict[str, pa.Array]]:
             batch.passthrough = {name: keys(chunk)[rows] for name, keys in group_reader(model.schema).items()}
-            return batch, passed_through(model.schema, chunk, rows, columns)
+            return batch, passed_through(schema, chunk, rows, columns)
 
         first = 0
         for batch, passed in log.map(model.schema, read, labelled=bool(folds), also=columns):

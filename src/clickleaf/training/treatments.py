@@ -99,7 +99,7 @@ def count_log(
 def _count(
     batches: Batches, rates: Rates, pick: Callable[[Batch], Batch], folds: Folds, crosses: list[Cross], new_rows: bool
 ) -> None:
-    for batch in filter(len, map(pick, progress.counting(batches, "Counting clicks"))):
+    for batch in filter(len, parallel.ahead(map(pick, progress.counting(batches, "Counting clicks")), None)):
         fold_of_row = folds.of(batch)
         if new_rows:
             rates.count_rows(batch, fold_of_row)

@@ -5,20 +5,18 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.data.hashing import folds_every_letter, hash_integers, hash_text, key_of
 from clickleaf.data.parsing.arrow import (
     as_text,
     fixed_width,
     from_numpy,
     is_binary,
-    is_list,
     nulls,
     spans_of,
     text_array,
     text_buffers,
 )
-from clickleaf.data.parsing.chunk import LIST_MARKS, LIST_SEPARATORS, Cells
+from clickleaf.data.parsing.chunk import Cells
 from clickleaf.data.parsing.numbers import try_numbers
 from clickleaf.runtime.arrays import U64
 
@@ -92,31 +90,3 @@ def require_exact_ids(cells: Cells, single: bool) -> None:
             "is too long an id for a float, so it has lost digits. Load the column as text or as integers; or, if "
             "it is an amount, train with it under --numeric.",
         )
-
-
-def read_bag(cells: Cells, seed: np.uint64, column: int, words: bool) -> Bags:
-    """A list as a set of categories, or text as a set of lower-case words."""
-    import pyarrow.compute as pc
-
-    lists = cells.array
-    if not is_list(lists) and words:
-        spaced = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")
-        lists = pc.split_pattern(pc.utf8_lower(spaced), " ")
-    elif not is_list(lists):
-        texts = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"""['"]\s+['"]""", ",")  # NumPy's
-        spaced = pc.match_substring_regex(texts, r"^\[[-\d\s]+\]$")
-        texts = pc.if_else(spaced, pc.replace_substring_regex(texts, r"\s+", ","), texts)
-        bare = pc.replace_substring_regex(texts, LIST_MARKS, "")
-        lists = pc.split_pattern_regex(bare, LIST_SEPARATORS)
-    items = lists.flatten()
-    if pa.types.is_nested(items.type):
-        raise cells.error(0, "is a list of lists or records. Flatten it, or --ignore the column.")
-    keys = hash_array(items, seed)
-    lengths = np.where(nulls(lists), 0, fixed_width(pc.list_value_length(lists), np.int64))
-    owners = np.repeat(np.arange(len(lists)), lengths)
-    order = np.lexsort((keys, owners))
-    keys = keys[order]
-    kept = keys != key_of(seed, "")
-    kept[1:] &= (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])
-    offsets = offsets_of(np.bincount(owners[kept], minlength=len(lists)))
-    return Bags(offsets, np.full(offsets[-1], column, np.uint16), keys[kept], np.ones(offsets[-1], np.float32))

@@ -56,6 +56,8 @@ class Chunk:
     may_lack_columns: bool = False
     """An absent column is missing values, as in JSON Lines or Parquet files from before it was added."""
     skipped_empty_rows: bool = False
+    table_rows: dict[object, Array] = field(default_factory=dict)
+    """For each side table that has been asked, where these rows' keys are in it."""
 
     def __len__(self) -> int:
         return self.rows

@@ -44,7 +44,9 @@ class FeatureShares(msgspec.Struct, dict=True):
 
     @cached_property
     def _numbers(self) -> list[int]:
-        return [n for n, column in enumerate(self.schema.number_columns[:MOST_COLUMNS]) if not column.clock]
+        """A vector is watched by its first part."""
+        own = [(n, column) for n, column in enumerate(self.schema.number_columns) if not column.part]
+        return [n for n, column in own[:MOST_COLUMNS] if not column.clock]
 
     @cached_property
     def _traits(self) -> list[tuple[str, str]]:

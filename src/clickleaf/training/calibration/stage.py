@@ -30,9 +30,11 @@ def calibrate(model: ClickModel, plan: Plan, dataset: Dataset, data: TrainingDat
     as_new = Dataset(folds.grouping.as_new(dataset.batch), dataset.matrix)
     logits = head_logits(model.steady, as_new, sample, data.config.threads)
     curve = curve_of(plan.steady, logits, data)
+    streamed = plan.steady.network_weight if recipe_for(data.config).trees else 1.0
+    calibrator = completed(curve, Scored(logits, sample), [sample], folds, data.schema, streamed)
     model = replace(
         model,
-        steady=replace(model.steady, calibrator=completed(curve, Scored(logits, sample), [sample], folds, data.schema)),
+        steady=replace(model.steady, calibrator=calibrator),
         treatments=treatments and replace(treatments, rates=treatments.rates.frozen()),
         volatility=volatility(sample, calibrated(curve, logits, sample.offset)) if data.config.time else 0.0,
         grouping=folds.grouping,
@@ -52,8 +54,11 @@ def curve_of(plan: HeadPlan, logits: F64, data: TrainingData) -> F64:
     return fit_curve(held_out, Scored(logits, data.sample), data.folds.timed)
 
 
-def completed(curve: F64, learned: Scored, runs: Sequence[Batch], folds: Folds, schema: Schema) -> Calibrator:
-    """The curve with the segments and the level. `runs` are the learned rows with their features.
+def completed(
+    curve: F64, learned: Scored, runs: Sequence[Batch], folds: Folds, schema: Schema, streamed: float = 1.0
+) -> Calibrator:
+    """The curve with the segments and the level. `runs` are the learned rows with their features, and `streamed` is
+    the share of the head that learned the whole log, not just these.
 
     Each learner's last steps leave noise in both, which only the final head can show. They are sums over so many rows
     that having learned those hardly moves them.
@@ -67,4 +72,7 @@ def completed(curve: F64, learned: Scored, runs: Sequence[Batch], folds: Folds, 
     segments, terms = fit_segments(Scored(logits, sample), keys, first_half)
     whole_log = config.presampled_negatives * config.keep_negatives / schema.negative_weight
     corrected = Scored(logits + terms, sample)
-    return Calibrator(raised(curve, corrected.next_shift(None if recipe_for(config).trees else whole_log)), segments)
+    shifts = ((streamed, whole_log), (1 - streamed, None))
+    return Calibrator(
+        raised(curve, sum(share * corrected.next_shift(kept) for share, kept in shifts if share)), segments
+    )
