@@ -12,6 +12,7 @@ NAMES = (
     "forest",
     "online",
     "learners",
+    "networks",
     "features",
     "live",
     "unattended",

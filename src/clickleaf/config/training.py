@@ -112,9 +112,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     rate: Annotated[float, _model("R", "The learning rate. Default: the best one found.", gt=0, le=100)] | None = None
     passes: Annotated[int, _model("N", "The most passes of the learner. It stops early.", ge=1, le=1000)] | None = None
     bits: Annotated[int, _model("N", "The learner has 2^N weights.", ge=8, le=32)] | None = None
-    factors: Annotated[int, _model("N", "The length of a vector in fm, ffm and wide-deep.", ge=1, le=1024)] | None = (
-        None
-    )
+    factors: (
+        Annotated[int, _model("N", "The length of a vector in fm, ffm and the networks.", ge=1, le=1024)] | None
+    ) = None
     hidden: Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=8)] = (64, 32)
     l1: Annotated[float, _model("X", "The L1 penalty of ftrl and wide-deep.", ge=0)] = 1.0
     l2: Annotated[float, Meta(ge=0)] = 1.0

@@ -1,6 +1,6 @@
 """Rows as the sparse (field, hash, value) inputs that every learner takes."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ _MOST_SHARED = 32_768
 _NUMBERS, _LEAVES = np.uint64(1 << 62), np.uint64(1 << 61)
 
 
-class Inputs(msgspec.Struct):
+class Inputs(msgspec.Struct, dict=True):
     """A row's inputs are, in order: the intercept, categories, binned numbers, crosses, leaves, sets.
 
     Fields run: the intercept, the schema's columns, crosses, trees.
@@ -82,10 +82,13 @@ class Inputs(msgspec.Struct):
     def fields(self) -> int:
         return 1 + self.columns + len(self.crosses) + self.trees
 
+    @cached_property
+    def _fixed_fields(self) -> tuple[int, ...]:
+        return 0, *self.key_fields, *self.binned[:, 1].tolist(), *range(1 + self.columns, self.fields)
+
     def __call__(self, batch: Batch, leaves: I32) -> Sparse:
         """`leaves` has shape (trees, rows)."""
-        rows = len(batch)
-        fixed = (0, *self.key_fields, *self.binned[:, 1].tolist(), *range(1 + self.columns, self.fields))
+        rows, fixed = len(batch), self._fixed_fields
         hashes = np.empty((rows, len(fixed)), np.uint32)
         keys, crossed = batch.keys[: len(self.key_fields)], stack_crosses(batch.keys, self.crosses)
         _hash_rows(keys, batch.numbers, self.binned, self.edge_offsets, self.edges, crossed, leaves, hashes)

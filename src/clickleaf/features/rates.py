@@ -105,12 +105,9 @@ class Rates(msgspec.Struct):
 
     def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32, pooled: bool = False) -> None:
         """The smoothed logit minus the overall one, and log(1 + trials). Both are 0 for an unseen key."""
-        pairs = len(self.totals)
-        left_out = np.full(len(keys), pairs, np.uint8) if folds is None else folds
-        others = (np.arange(pairs + 1)[:, None] != np.arange(pairs)) @ self.totals
-        priors = np.clip((others[:, 0] + 0.5) / (others[:, 1] + 1), 1e-9, 1 - 1e-9)
+        left_out = np.full(len(keys), len(self.totals), np.uint8) if folds is None else folds
         common = max(_COMMON_SHARE * self.totals[:, 1].mean(), _COMMON_TRIALS) if pooled else np.inf
-        self.table.read(keys, left_out, priors, _STRENGTH, common, impact, prevalence)
+        self.table.read(keys, left_out, _priors(self.totals), _STRENGTH, common, impact, prevalence)
         np.log(impact, out=impact)
         prevalence += 1
         np.log(prevalence, out=prevalence)
@@ -123,6 +120,19 @@ class Rates(msgspec.Struct):
         out[:] = 0
         _summarise(bags.offsets, bags.columns, impact, out)
         out[:, 0] /= np.sqrt(np.maximum(out[:, 3], 1))
+
+
+@kernel(allocates=True)
+def _priors(totals: F64) -> F64:
+    """The click rate without each fold, and then with all."""
+    priors = np.empty(len(totals) + 1)
+    for left_out in range(len(priors)):
+        clicks, trials = 0.5, 1.0
+        for fold in range(len(totals)):
+            clicks += totals[fold, 0] * (fold != left_out)
+            trials += totals[fold, 1] * (fold != left_out)
+        priors[left_out] = min(max(clicks / trials, 1e-9), 1 - 1e-9)
+    return priors
 
 
 @kernel()

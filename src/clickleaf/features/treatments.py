@@ -106,8 +106,16 @@ class Treatments(msgspec.Struct, dict=True):
 def centred_numbers(batch: Batch, origins: F64, out: F32 | None = None) -> F32:
     """The first rows of the matrix."""
     out = np.empty((len(origins), len(batch)), np.float32) if out is None else out
-    np.clip(batch.numbers[: len(origins)] - origins[:, None], -_LARGEST, _LARGEST, out=out, casting="unsafe")
+    _centre(batch.numbers, origins, out)
     return out
+
+
+@kernel()
+def _centre(numbers: F64, origins: F64, out: F32) -> None:
+    for column in range(len(origins)):
+        for row in range(out.shape[1]):
+            value = numbers[column, row] - origins[column]
+            out[column, row] = np.copysign(_LARGEST, value) if abs(value) > _LARGEST else value
 
 
 def _choose_members(sample: Batch) -> tuple[U64, I32]:

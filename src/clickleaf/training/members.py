@@ -30,21 +30,24 @@ _BLEND_PRIOR = 10.0  # nats for a weight of 1 away from an even blend, which sma
 def candidates(
     data: TrainingData, train: Dataset, crosses: list[Cross], gains: dict[str, float], small: bool
 ) -> list[MemberPlan]:
-    """A model over raw values, and a network over the trees' own variables, each with the most passes to try."""
+    """A model over raw values, and a network over the trees' own variables, each with the most passes to try.
+
+    A log that is larger than its sample has a network of its own. Once the sample lacks clicks too, that is enough.
+    """
+    if data.sampling.rows < 1:
+        return []
     schema, plain = data.schema, Config(seed=data.config.seed)
     assert train.matrix is not None
-    dense = Encoder(Inputs.plan(schema, train.batch, [], 0, raw=False), Scaler.fit(train.matrix))
-    raw = Encoder(Inputs.plan(schema, train.batch, crosses, 0))
-    narrow = len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_SET_MEMBERS
     by_gain = sorted(range(len(schema.columns)), key=lambda place: -gains.get(schema.columns[place].name, 0))
     weakest = tuple(1 + place for place in by_gain[_MOST_FFM_FIELDS:])
+    narrow = len(train.batch.bags.keys) / len(train.batch) <= _MOST_FFM_SET_MEMBERS
+    raw = Encoder(Inputs.plan(schema, train.batch, crosses, 0))
     pairs = replace(plain, learner="ffm" if narrow else "logistic")
-    pair_passes, network_passes = (6, 30) if small else (4, 3)
-    found = [
-        MemberPlan(pairs, raw, LearnerPlan(1.0 if narrow else 0.4, pair_passes), data.bits, weakest),
-        MemberPlan(replace(plain, learner="wide-deep"), dense, LearnerPlan(2.0, network_passes), 8),
-    ]
-    return found if data.sampling.rows == 1 else []
+    found = [MemberPlan(pairs, raw, LearnerPlan(1.0 if narrow else 0.4, 6 if small else 4), data.bits, weakest)]
+    if data.sampling.keeps_all:
+        dense = Encoder(Inputs.plan(schema, train.batch, [], 0, raw=False), Scaler.fit(train.matrix))
+        found.append(MemberPlan(replace(plain, learner="dcn"), dense, LearnerPlan(0.4, 30 if small else 3), 8))
+    return found
 
 
 def search(member: MemberPlan, train: Dataset, validation: Dataset, bias: float) -> tuple[MemberPlan, F64]:

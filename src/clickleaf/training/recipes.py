@@ -16,7 +16,7 @@ class Recipe:
     """The ways to grow trees, of which held-out rows pick one."""
     crosses: int = 24
     members: bool = False
-    """Blend a network and a factorization machine with the trees."""
+    """Blend a cross network and a factorization machine with the trees."""
     negatives_per_click: float = math.inf
     """The most that a large log's sample keeps."""
     learner: bool = True

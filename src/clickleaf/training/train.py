@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -101,13 +100,11 @@ def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | 
     config, checkpoints = schema.config, Checkpoints.of(checkpoint, log, schema)
     graphs = tuple(msgspec.structs.replace(graph, edges=absolute(graph.edges)) for graph in config.pagerank)
     for_workers = msgspec.structs.replace(config, forest=config.forest and absolute(config.forest), pagerank=graphs)
-    with parallel.at_most(parallel.thread_count(config.threads)) if not log.executor.remote else nullcontext():
-        model = log.executor.delegate(
-            _learn,
-            log,
-            msgspec.structs.replace(schema, config=for_workers) if log.executor.remote else schema,
-            checkpoints,
-        )
+    if log.executor.remote:
+        model = log.executor.delegate(_learn, log, msgspec.structs.replace(schema, config=for_workers), checkpoints)
+    else:
+        with parallel.at_most(parallel.thread_count(config.threads)):
+            model = _learn(log, schema, checkpoints)
     model.schema = msgspec.structs.replace(model.schema, config=config)
     return model
 
