@@ -17,6 +17,7 @@ NAMES = (
     "live",
     "unattended",
     "promotion",
+    "conversions",
     "serving",
     "scale",
     "shapes",

@@ -23,7 +23,7 @@ def generated(generator: Path, rows: int, seed: int) -> Path:
     return path
 
 
-def loss_of(model: clickleaf.ClickModel, test: Path) -> float:
+def loss_of(model: clickleaf.Model, test: Path) -> float:
     return clickleaf.evaluate(model, test).log_loss
 
 

@@ -195,15 +195,18 @@ def test_wide_and_deep():
     assert np.corrcoef(moved.ravel(), of_vectors.ravel())[0, 1] > 0.85  # each row has its own AdaGrad rate
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*reflected list")
 @pytest.mark.parametrize(("rows", "inputs", "hidden"), [(1, 3, (4,)), (13, 20, (17, 3))])
 def test_cross_network(rows, inputs, hidden):
     random, layers = np.random.default_rng(3), cross_network.plan_layers(inputs, hidden)
     parameters = random.normal(0, 0.2, cross_network.count_parameters(layers)).astype(np.float32)
     x, of_logits = (random.normal(0, 1, shape).astype(np.float32) for shape in ((rows, layers.deep[0]), rows))
 
+    starts = np.cumsum([0, *map(network.parameter_count, layers.crosses)])
+
     def logits(parameters, x):
         def part(number, x):
-            own, sizes = cross_network._part.py_func(parameters, layers, number)
+            own, sizes = parameters[starts[number] :], [*layers.crosses, layers.deep][number]
             for layer in range(len(sizes) - 1):
                 weights, biases = network.layer_of.py_func(own, sizes, layer)
                 x = x @ weights + biases

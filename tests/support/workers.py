@@ -17,10 +17,10 @@ def pause_before_search(folder):
 
     search = pipeline.search
 
-    def paused(features):
+    def paused(*arguments):
         (folder / "paused").touch()
         wait_for((folder / "resume").exists)
         pipeline.search = search
-        return search(features)
+        return search(*arguments)
 
     pipeline.search = paused

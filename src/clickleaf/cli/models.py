@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 import clickleaf
-from clickleaf.cli.options import PRESAMPLED, READING, TRAINING, Cluster, Data, Json, ModelFile, taking
+from clickleaf.cli.options import LABELLED, READING, TRAINING, Cluster, Data, Json, ModelFile, taking
 from clickleaf.cli.printing import print_columns, print_comparison, print_json, print_scores, print_table
 from clickleaf.config.training import configure
 from clickleaf.runtime.errors import InputError, without_secrets
@@ -60,6 +60,7 @@ def train(
             "held_out": model.held_out,
             "baseline": model.held_out_baseline,
             "kept_together": model.grouping.description,
+            "odd_outcomes": getattr(model, "odd_outcomes", None),
         }
         print_json(
             {"model": without_secrets(out), "rows": model.rows, "columns": describe_columns(model.schema)} | validation
@@ -85,7 +86,7 @@ def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None
     return print_table(("day", "rows", "click rate"), [*days, ("all", found.rows, found.click_rate)])
 
 
-@taking(READING | PRESAMPLED)
+@taking(READING | LABELLED)
 def update(
     model: ModelFile,
     data: Data,

@@ -36,7 +36,7 @@ def flags(settings: type, *names: str, section: str | None = None) -> Flags:
 
 TRAINING = flags(Config) | flags(LogOptions)
 READING = flags(Config, section=READING_SECTION) | flags(LogOptions, section=READING_SECTION)
-PRESAMPLED = flags(Config, "presampled_negatives")
+LABELLED = flags(Config, "presampled_negatives", "as_of")
 
 
 def taking(added: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -7,7 +7,7 @@ import typer
 from msgspec.structs import astuple
 
 import clickleaf
-from clickleaf.cli.options import PRESAMPLED, READING, Cluster, Columns, Data, Json, ModelFile, flags, take_out, taking
+from clickleaf.cli.options import LABELLED, READING, Cluster, Columns, Data, Json, ModelFile, flags, take_out, taking
 from clickleaf.cli.printing import print_comparison, print_json, print_scores, print_table
 from clickleaf.config.options import split_names
 from clickleaf.config.tools import Evaluating, OffPolicy
@@ -42,7 +42,7 @@ def predict(
         write_tables(progress.counting(tables, "Predicting") if out else tables, out)
 
 
-@taking(flags(Evaluating) | READING | PRESAMPLED)
+@taking(flags(Evaluating) | READING | LABELLED)
 def evaluate(
     model: ModelFile,
     data: Data,
@@ -74,7 +74,7 @@ def evaluate(
         raise typer.Exit(3)
 
 
-@taking(READING | PRESAMPLED)
+@taking(READING | LABELLED)
 def drift(
     model: ModelFile,
     data: Data,

@@ -13,7 +13,7 @@ from clickleaf.runtime.errors import InputError, suggest
 
 Settings = TypeVar("Settings")
 Names = tuple[str, ...]
-DURATION, NAMES, TABLES = "DURATION", "A,B", "FILE:KEY"
+DURATION, NAMES, TABLES, TIME = "DURATION", "A,B", "FILE:KEY", "TIME"
 
 
 def option(metavar: str, text: str, section: str | None = None, **limits: Any) -> msgspec.Meta:
@@ -80,6 +80,6 @@ def _plain(declared: Option, value: Any) -> Any:
         return [value] if declared.metavar == TABLES else split_names(value)
     if isinstance(value, str) and declared.in_seconds:
         return seconds(value)
-    if declared.metavar == "VALUE" or isinstance(value, os.PathLike):
+    if declared.metavar in ("VALUE", TIME) or isinstance(value, os.PathLike):
         return str(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -14,6 +14,7 @@ from clickleaf.config.training import Lookups
 from clickleaf.runtime.errors import without_secrets
 
 SHORTLIST = 1500
+CONVERSIONS = "conversions"
 
 
 class Sink(NamedTuple):
@@ -31,6 +32,7 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     host: Annotated[str, option("H", "Any address but loopback needs a token in CLICKLEAF_TOKEN.")] = "127.0.0.1"
     port: Annotated[int, option("N", "The port to listen on.", ge=1, le=65535)] = 8000
     workers: Annotated[int, option("N", "Processes. They share one copy of the model.", ge=1)] = 1
+    then: Annotated[str, option("MODEL", "A model of conversions after a click. Scores take in both.")] | None = None
     catalog: Annotated[str, option("FILE", "Items by item_id, with their features and perhaps a bid.")] | None = None
     lookup: Lookups = ()
     shortlist: Annotated[int, option("N", "How many items the full model scores.", ge=1)] = SHORTLIST
@@ -48,10 +50,23 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     pin: Annotated[str, option("VERSION", "Serve this version, and no newer one.")] | None = None
     shadow: Annotated[str, option("MODEL", "Also score with this model, for comparison only.")] | None = None
     demo: bool = False
+    follows_clicks: bool = False
+    """These are the settings of a `then` model."""
 
     @property
     def private(self) -> bool:
         return is_loopback(self.host)
+
+    def of_conversions(self) -> "ServerSettings | None":
+        """The `then` model is kept and taught like the first, on its own events. A click confirms its row."""
+        if not self.then:
+            return None
+        homes = {name: _within(getattr(self, name), CONVERSIONS) for name in ("state", "publish", "follow")}
+        own = dict.fromkeys(("then", "name", "pin", "shadow", "impressions", "clicks"))
+        learning = self.learning | {"late_outcomes": True}
+        return msgspec.structs.replace(
+            self, model=self.then, explore=False, learning=learning, follows_clicks=True, **own | homes
+        )
 
     def sinks(self) -> list[Sink]:
         """Where impressions and clicks are written, if they are."""
@@ -64,6 +79,11 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
             return Sink(Path(address))
         name = hashlib.sha256(without_secrets(address).encode()).hexdigest()[:16]
         return Sink(Path(self.spool or own_folder() / "spool", name), address, self.spool_size * 2**30)
+
+
+def _within(address: str | None, name: str) -> str | None:
+    path, mark, query = (address or "").partition("?")
+    return address and f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 def own_folder() -> Path:

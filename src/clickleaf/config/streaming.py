@@ -9,7 +9,7 @@ from clickleaf.config.options import DURATION, NAMES, Names, given, option, pars
 from clickleaf.config.training import Config, Lookups, TimeFormat, with_lookups
 from clickleaf.runtime.errors import InputError
 
-_USUAL_WINDOW, _DAY = "10m", 86_400.0
+_USUAL_WINDOW, SLOW_HORIZON, _DAY, _WEEK = "10m", "30d", 86_400.0, 7 * 86_400.0
 _LONGEST_INTERVAL, _MOST_DISORDER = 300.0, 60.0
 
 
@@ -19,9 +19,9 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     window: Annotated[float, option(DURATION, "How long to wait for a click. Default: the label delay, or 10m.")]
     interval: Annotated[float, option(DURATION, "How often to learn and publish. Default: 5m, or half the window.")]
     disorder: Annotated[float, option(DURATION, "How far events may be out of order. Default: 1m, or the window.")]
-    horizon: Annotated[float, option(DURATION, "How long a late click is still recognised.")] = _DAY
+    horizon: Annotated[float, option(DURATION, "How long a late click still counts. Default: 1d, or 30d if slow.")]
     regrow: Annotated[float, option(DURATION, "How often to regrow the trees, or never.")] | None = _DAY
-    retention: Annotated[float, option(DURATION, "How long joined rows stay on disk.")] = 7 * _DAY
+    retention: Annotated[float, option(DURATION, "How long joined rows stay on disk.")] = _WEEK
     key: Annotated[Names, option(NAMES, "What ties a click to its impression. Default: request_id, item_id.")] = ()
     time: Annotated[str, option("COL", "The events' time. Default: the model's time column, or time.")] | None = None
     guard: Annotated[bool, option("", "Keep the rows of a broken stream out, and hold a sudden change of rate.")] = True
@@ -29,6 +29,8 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     disk: Annotated[float, option("GB", "For joined rows. Past it, the oldest go before their time.", gt=0)] = 20.0
     joined: bool = False
     """The rows come with their labels, from joiners elsewhere."""
+    late_outcomes: bool = False
+    """Rows stay open on disk until the horizon, and an outcome after the window is learned when it comes."""
     time_format: TimeFormat | None = None
     lookup: Lookups = ()
 
@@ -40,6 +42,11 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
     def disk_bytes(self) -> float:
         return self.disk * 2**30
 
+    @property
+    def remembered_for(self) -> float:
+        """How long ids stay in memory."""
+        return max(min(self.horizon, _DAY) if self.late_outcomes else self.horizon, self.window)
+
     @classmethod
     def of(cls, config: Config, before: "StreamSettings | None" = None, **options: Any) -> "StreamSettings":
         """An option that is not given stays as it was `before`."""
@@ -49,7 +56,12 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
             window = seconds(options.get("window") or config.label_delay or _USUAL_WINDOW)
             disorder = 0.0 if options.get("joined") else min(window, _MOST_DISORDER)
             interval = min(max(window / 2, 0.1), _LONGEST_INTERVAL)
-            defaults = cls(window=window, interval=interval, disorder=disorder, memory=config.memory)
+            slow = bool(config.label_time or options.get("late_outcomes") or window >= _DAY)
+            horizon = seconds(options.get("horizon") or config.horizon or (SLOW_HORIZON if slow else "1d"))
+            late = (slow or horizon > _DAY) and not options.get("joined")
+            timing = {"window": window, "interval": interval, "disorder": disorder, "horizon": horizon}
+            timing["retention"] = max(_WEEK, horizon * late)
+            defaults = cls(**timing, memory=config.memory, late_outcomes=late)  # type: ignore[arg-type]
         settings = parse(cls, msgspec.structs.asdict(before or defaults) | options)
         if before and (settings.window, settings.key) != (before.window, before.key):
             raise InputError("--window and --key are fixed for the life of a --state folder. Use a new one.")

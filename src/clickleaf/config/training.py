@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from clickleaf.config.durations import seconds
-from clickleaf.config.options import DURATION, NAMES, TABLES, Names, given, option, parse
+from clickleaf.config.options import DURATION, NAMES, TABLES, TIME, Names, given, option, parse
 from clickleaf.config.tools import PageRanking
 from clickleaf.runtime.errors import InputError, suggest
 from clickleaf.runtime.files import PathLike, absolute
@@ -63,8 +63,8 @@ class LogOptions(msgspec.Struct):
     """Given with a log, and no part of a model."""
 
     config: Annotated[str, _model("FILE.toml", "Options from a file. Flags override it.")] | None = None
-    since: Annotated[str, _reading("TIME", "Only rows from this time on.")] | None = None
-    until: Annotated[str, _reading("TIME", "Only rows before this time.")] | None = None
+    since: Annotated[str, _reading(TIME, "Only rows from this time on.")] | None = None
+    until: Annotated[str, _reading(TIME, "Only rows before this time.")] | None = None
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -78,6 +78,12 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     time_format: TimeFormat | None = None
     timezone: Annotated[str, _column("ZONE", "Of hour and weekday, and of times that name no offset.")] = "UTC"
     label_delay: Annotated[str, _column(DURATION, "It will be kept fresh, with labels this late.")] | None = None
+    label_time: Annotated[str, _column("COL", "When the outcome came, if that can be long after the row.")] | None = (
+        None
+    )
+    as_of: Annotated[str, _column(TIME, "When the log was cut. Default: its latest time or label time.")] | None = None
+    horizon: Annotated[str, _column(DURATION, "With --label-time, a later outcome does not count.")] | None = None
+    value: Annotated[str, _column("COL", "What a positive was worth. Its expected value is learned too.")] | None = None
     position: Annotated[str, _column("COL", "The slot, learned as a separate term.")] | None = None
     baseline: Annotated[str, _column("COL", "Another model's predictions, to compare with.")] | None = None
     group: Annotated[str, _column("COL", "Rows that arrive together share it. Default: looked for.")] | None = None
@@ -127,12 +133,18 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     memory: Annotated[float, _sampling("GB", "The memory to aim for. Past it, rows wait on disk.", ge=0.01)] = 2.0
 
     def __post_init__(self) -> None:
-        for duration in filter(None, (self.label_delay, *self.half_lives)):
+        for duration in filter(None, (self.label_delay, self.horizon, *self.half_lives)):
             seconds(duration)
         if not all(map(seconds, self.half_lives)):
             raise InputError("A half-life must be longer than 0s")
         if self.label_delay and not self.time:
             raise InputError("--label-delay needs --time, the column with each impression's time")
+        if self.label_time and not self.time:
+            raise InputError("--label-time needs --time, the column with each row's own time")
+        if (self.as_of or self.horizon) and not self.label_time:
+            raise InputError("--as-of and --horizon need a model or log with --label-time")
+        if (self.label_time or self.value) and (self.out_of or self.many_classes):
+            raise InputError("--label-time and --value need a row for each outcome: no --out-of, and two classes")
         if self.forest and self.recipe == "online":
             raise InputError("--recipe online has no trees, so it cannot use --forest")
         if self.recipe == "trees" and self.learner != "logistic":
@@ -146,6 +158,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     @property
     def delay(self) -> float:
         return seconds(self.label_delay) if self.label_delay else 0.0
+
+    @property
+    def outcome_horizon(self) -> float:
+        return seconds(self.horizon) if self.horizon else float("inf")
 
     @property
     def many_classes(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from clickleaf.runtime.parallel import Result
 Selection = slice | Array
 
 PIECE_ROWS, PARTITION_ROWS = 2048, 250_000
+_WHERE_ABSENT = {"coverages": 1.0, "delays": np.nan, "values": np.nan}
 
 
 def as_places(rows: Selection) -> Selection:
@@ -109,13 +111,21 @@ class Batch:
     passthrough: dict[str, Array] = field(default_factory=dict)
     """Columns of the log that travel with the rows and are no features, such as a baseline's predictions."""
     kept_negatives: float = 1.0
-    coverage: float = 1.0
-    """The share of real clicks that `clicks` holds."""
+    coverages: F64 | None = None
+    """For each row, the chance that its click, if it has one, is among `clicks`. None if all are."""
+    delays: F64 | None = None
+    """Seconds until the click, where outcomes are followed after their window."""
+    values: F64 | None = None
+    """What each click was worth."""
     sequences: Bags | None = None
     """The lists of the schema's matches, in order. Rows that have them can get their derived columns anew."""
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def coverage(self) -> F64 | float:
+        return 1.0 if self.coverages is None else self.coverages
 
     @property
     def nbytes(self) -> int:
@@ -124,7 +134,7 @@ class Batch:
 
     def _columns(self) -> dict[str, Array]:
         names = ("numbers", "keys", "time", "clicks", "trials", "serial", "slot", "offset", "history")
-        return {name: getattr(self, name) for name in names}
+        return {name: array for name in (*names, *_WHERE_ABSENT) if (array := getattr(self, name)) is not None}
 
     def digests(self, but_last: int = 0) -> U64:
         """Equal for rows with the same features, apart from the last few numbers and keys."""
@@ -139,10 +149,10 @@ class Batch:
         return min(int(np.count_nonzero(self.clicks)), int(np.count_nonzero(self.clicks < self.trials)))
 
     def true_counts(self) -> tuple[F64, F64]:
-        """Clicks and trials as they were before any sampling or loss of late clicks."""
-        if self.kept_negatives == self.coverage == 1:
+        """Clicks and trials as they were before any sampling. A trial counts as far as its click would have come."""
+        if self.kept_negatives == 1 and self.coverages is None:
             return self.clicks, self.trials
-        return self.clicks / self.coverage, self.clicks + (self.trials - self.clicks) / self.kept_negatives
+        return self.clicks, (self.clicks + (self.trials - self.clicks) / self.kept_negatives) * self.coverage
 
     def level_counts(self) -> tuple[F64, F64]:
         """True counts, as they would have been with no offset: what click-rate tables count."""
@@ -167,17 +177,20 @@ class Batch:
         first = parts[0]
         if len(parts) == 1:
             return first
-        columns = {name: np.concatenate([getattr(p, name) for p in parts], -1) for name in first._columns()}
+        own = [part._columns() for part in parts]
+        columns = {
+            name: np.concatenate(
+                [c[name] if name in c else np.full(len(c["time"]), _WHERE_ABSENT[name]) for c in own], -1
+            )
+            for name in dict.fromkeys(chain(*own))
+        }
         passthrough = {name: np.concatenate([part.passthrough[name] for part in parts]) for name in first.passthrough}
         sequences = [part.sequences for part in parts if part.sequences]
         lists = {
             "bags": Bags.concatenate([part.bags for part in parts]),
             "sequences": Bags.concatenate(sequences) if len(sequences) == len(parts) else None,
         }
-        coverage = first.coverage
-        if any(part.coverage != coverage for part in parts if len(part)):
-            coverage = float(np.average([part.coverage for part in parts], weights=list(map(len, parts))))
-        return replace(first, passthrough=passthrough, coverage=coverage, **lists, **columns)  # type: ignore[arg-type]
+        return replace(first, passthrough=passthrough, **lists, **columns)  # type: ignore[arg-type]
 
 
 class Sliceable(Protocol):

@@ -45,6 +45,8 @@ def infer_schema(log: Log) -> Schema:
         "the impressions of each row": config.out_of,
         "the weight": config.weight,
         "the time": config.time,
+        "when the outcome came": config.label_time,
+        "the value of a positive": config.value,
         "the position, learned as a separate term": config.position,
         "a baseline to compare with": config.baseline,
     }
@@ -131,7 +133,7 @@ def _sparse_schema(config: Config, chunks: list[Chunk]) -> Schema:
     """A namespace is a column, whatever its name."""
     names = list(dict.fromkeys(name for chunk in chunks for name in chunk.namespaces))
     stated = (*config.ignore, *config.historical, *config.contextual, *config.allow)
-    for name in filter(None, (*stated, config.time, config.position, config.out_of, config.baseline)):
+    for name in filter(None, (*stated, config.time, config.position, config.out_of, config.baseline, config.value)):
         if name not in (*names, *chunks[0].columns) or name not in stated:
             raise no_column("Sparse text", name, names)
     if config.lookup or config.matches:

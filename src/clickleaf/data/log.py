@@ -10,6 +10,8 @@ import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.data.batch import Batch
+from clickleaf.data.outcomes.cut import Cut, find_cut
+from clickleaf.data.outcomes.delays import Delays
 from clickleaf.data.parsing.chunk import FEW_COLUMNS, Chunk, PendingChunk, fold, require_columns
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.parsing.times import Moment, read_moment
@@ -17,12 +19,13 @@ from clickleaf.data.readers import paths
 from clickleaf.data.schema import Schema
 from clickleaf.data.source import Data, Source
 from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F64
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import absolute
 from clickleaf.runtime.parallel import Result
 
 COVERAGE = "click_coverage"
-"""The column in which `join` says what share of clicks its window caught."""
+"""The column in which `join` says how likely its window was to catch each row's click."""
 
 
 GROUP = "(group)"
@@ -53,7 +56,20 @@ class Log(Source):
             raise InputError("--since and --until need a model or log with a --time column.")
         self.since = None if since is None else read_moment(since, "--since", config.timezone)
         self.until = None if until is None else read_moment(until, "--until", config.timezone)
+        self.as_of = None if config.as_of is None else read_moment(config.as_of, "--as-of", config.timezone)
+        if self.as_of is not None:
+            self.until = min(self.as_of, np.inf if self.until is None else self.until)
         self._fingerprints: list[str] = []
+        self._cuts: dict[tuple[str | None, ...], Cut | None] = {}
+        """By the columns that each is for. The log's pieces share them."""
+
+    def cut(self, schema: Schema, prior: Delays | None = None) -> Cut | None:
+        """For a schema with a label time. It must be asked for before a cluster reads the log's batches."""
+        if not schema.config.label_time:
+            return None
+        if (key := (schema.config.label_time, *(column.name for column in schema.columns))) not in self._cuts:
+            self._cuts[key] = find_cut(self, schema, prior)
+        return self._cuts[key]
 
     def identities(self) -> list[LearnedFile]:
         files = list(filter(paths.is_replayable, self.files))
@@ -69,7 +85,7 @@ class Log(Source):
         schema = schema.read_as(self.config)
         needed, capped = schema.needed(labelled), list[int]()
         extra = (*also, *self.config.optional, self.config.weight, self.config.position, self.config.label, COVERAGE)
-        extra += (schema.config.group, "request_id") if labelled else ()
+        extra += (schema.config.group, schema.config.label_time, schema.config.value, "request_id") if labelled else ()
         names = {spelling for name in (*needed, *extra) if name for spelling in schema.spellings(name)}
         pending = (chunk for file in self.files or [""] for chunk in self.read(file, names, False, schema.rules))
         seen: dict[str, None] = {}
@@ -87,7 +103,7 @@ class Log(Source):
                 )
             if not chunk.rows:
                 return [], []
-            batch, rows = self._in_period(schema.batch(chunk, labelled))
+            batch, rows = self.in_period(schema.batch(chunk, labelled))
             capped.append(chunk.capped)
             return list(chunk.columns), [work(batch, chunk, rows)] if len(batch) else []
 
@@ -118,7 +134,7 @@ class Log(Source):
         period = "" if self.since is None and self.until is None else " between --since and --until"
         return InputError(f"{self.name} has no rows{period}.")
 
-    def _in_period(self, batch: Batch) -> tuple[Batch, Any]:
+    def in_period(self, batch: Batch) -> tuple[Batch, Any]:
         if self.since is None and self.until is None:
             return batch, slice(None)
         since, until = (-np.inf if self.since is None else self.since, np.inf if self.until is None else self.until)
@@ -135,12 +151,15 @@ class Log(Source):
         that it `needs`: by default, those of its own names."""
         needs = [name for name in passthrough or () if name != GROUP] if needs is None else needs
 
+        cut = self.cut(schema)
+
         def annotate(batch: Batch, chunk: Chunk, rows: Any) -> Batch:
             passed = {name: read(chunk)[rows] for name, read in (passthrough or {}).items()}
             if (sampled := schema.negative_weight) > 1:
                 batch.trials = batch.clicks + (batch.trials - batch.clicks) / sampled
             kept = self.config.presampled_negatives / sampled
-            return replace(batch, passthrough=passed, kept_negatives=kept, coverage=_coverage(chunk))
+            batch = replace(batch, passthrough=passed, kept_negatives=kept)
+            return cut(batch) if cut else replace(batch, coverages=_coverages(chunk, rows), delays=None)
 
         serial = 0
         for batch in self.map(schema, annotate, labelled=True, also=needs):
@@ -155,9 +174,9 @@ def _column_names(log: Log, names: list[str]) -> set[str]:
     return {name for chunk in log.chunks(names) for name in chunk.columns}
 
 
-def _coverage(chunk: Chunk) -> float:
+def _coverages(chunk: Chunk, rows: Any) -> F64 | None:
     if (cells := chunk.find([COVERAGE])) is None:
-        return 1.0
+        return None
     shares = np.nan_to_num(read_numbers(cells), nan=1.0)
     cells.require((shares > 0) & (shares <= 1), "is not a share of clicks, which is above 0 and at most 1.")
-    return float(shares[0] if (shares == shares[0]).all() else shares.mean())
+    return shares[rows] if (shares < 1).any() else None

@@ -21,7 +21,7 @@ from clickleaf.data.lookup import TableColumn, side_tables, table_columns
 from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import read_numbers
-from clickleaf.data.parsing.times import numbers_format, read_times, to_local
+from clickleaf.data.parsing.times import numbers_format, read_optional_times, read_times, to_local
 from clickleaf.runtime.arrays import F64, U64, Array, require, within
 from clickleaf.runtime.errors import InputError, suggest
 
@@ -328,7 +328,20 @@ class Schema(msgspec.Struct, dict=True):
             batch.offset = chunk.base
         if labelled:
             batch.clicks, batch.trials = self.outcomes(chunk)
+            batch.delays, batch.values = self._delays(chunk, batch.time), self._values(chunk)
         return batch
+
+    def _delays(self, chunk: Chunk, time: F64) -> F64 | None:
+        config = self.config
+        if not config.label_time:
+            return None
+        if (cells := chunk.find(self.spellings(config.label_time))) is None:
+            return np.full(chunk.rows, np.nan)
+        return read_optional_times(cells, config.time_format, config.timezone) - time
+
+    def _values(self, chunk: Chunk) -> F64 | None:
+        cells = chunk.find(self.spellings(self.config.value)) if self.config.value else None
+        return None if cells is None else read_numbers(cells)
 
     def _slot_or_weight(self, chunk: Chunk, name: str | None, needed: bool) -> Cells | None:
         """Without them, labels would be judged as if every row were at the top slot with weight 1."""

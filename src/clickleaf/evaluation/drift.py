@@ -92,6 +92,7 @@ def _sides(model: ClickModel, log: Log, at: float, where: Mapping[str, Any]) -> 
         return np.asarray(np.all([np.ones(chunk.rows, bool), *found], axis=0))
 
     samples, totals, random = [list[Batch](), list[Batch]()], np.zeros((2, 4)), np.random.default_rng(0)
+    model.find_cut(log)
     for batch in log.batches(model.schema, {"(where)": matches}, list(where)):
         for number, parts in enumerate(samples):
             if not (rows := batch.take(batch.passthrough["(where)"] & ((batch.time >= at) == number))):

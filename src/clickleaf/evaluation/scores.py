@@ -57,7 +57,8 @@ def evaluate(
     assert not isinstance(against, ClassModel)
     if against and replay and against.config.time != model.config.time:
         raise InputError("To be replayed side by side, two models need the same time column.")
-    theirs = against.open(data, presampled_negatives=presampled_negatives, **reading).config if against else None
+    shared = reading | {"presampled_negatives": presampled_negatives, "as_of": None}  # the log has the cut
+    theirs = against.open(data, **shared).config if against else None
     cuts = Segmenting.each_of(by, model, log)
     request, card = EvaluationRequest(model, cuts, baseline, against, theirs, bool(html), top, gate), Scorecard()
     with log.on(cluster) as pieces:
@@ -68,8 +69,10 @@ def evaluate(
         pieces.check_columns(
             model.schema, labelled=True, also=[*filter(None, [baseline]), *(n for c in cuts for n in c.columns)]
         )
-        if against:
+        model.find_cut(pieces)
+        if against and theirs:
             pieces.check_columns(against.schema, labelled=True)
+            against.find_cut(pieces.read_as(theirs))
         if replay:
             delay = seconds(label_delay) if label_delay else model.config.delay
             card = pieces.executor.delegate(replayed, pieces, request, delay)

@@ -1,5 +1,6 @@
 """Counters that decay: what was known of each key's clicks at a row's time, over several half-lives."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ from clickleaf.data.schema import Schema
 from clickleaf.features.rates import Cross, check_crosses, stack_crosses
 from clickleaf.features.table import RateTable, claim, fetch, find, smoothed_lift
 from clickleaf.features.variables import Variable
-from clickleaf.runtime.arrays import F32, F64, I64, U64, require
+from clickleaf.runtime.arrays import F32, F64, I64, U64, Array, require
 from clickleaf.runtime.jit import kernel
 
 AGE = 0
@@ -30,6 +31,9 @@ class Outcomes(NamedTuple):
 
     def joined(self, later: "Outcomes") -> "Outcomes":
         return Outcomes._make(map(np.concatenate, zip(self, later, strict=True)))
+
+    def take(self, rows: Array) -> "Outcomes":
+        return Outcomes._make(array[rows] for array in self)
 
     def after(self, rows: int) -> "Outcomes":
         return Outcomes._make(array[rows:].copy() for array in self)
@@ -83,27 +87,40 @@ class History(msgspec.Struct):
             for reading in readings
         ]
 
-    def _outcomes(self, batch: Batch) -> Outcomes:
+    def _keys(self, batch: Batch) -> U64:
         keys = np.full((len(batch), len(self.crosses) + 1), _EVERYTHING)
         keys[:, 1:] = stack_crosses(batch.keys, self.crosses).T
-        return Outcomes(keys, batch.time, *batch.level_counts())
+        return keys
+
+    def _outcomes(self, batch: Batch) -> Outcomes:
+        """Every trial counts in full. Coverage makes up for late clicks, unless those are counted when they come."""
+        batch = batch if batch.delays is None else replace(batch, coverages=None)
+        return Outcomes(self._keys(batch), batch.time, *(counts / batch.coverage for counts in batch.level_counts()))
+
+    def _queued(self, batch: Batch) -> Outcomes:
+        """All that waits to be counted. A late outcome is an entry of its own, which turns a negative positive."""
+        whole = self._outcomes(batch)
+        if batch.delays is None:
+            return self.waiting.joined(whole)
+        late = batch.delays > self.delay
+        early = whole._replace(clicks=whole.clicks * ~late)
+        arrivals = Outcomes(whole.keys, whole.time + batch.delays - self.delay, whole.clicks, np.zeros(len(batch)))
+        queue = self.waiting.joined(early).joined(arrivals.take(late))
+        return queue.take(np.argsort(queue.time, kind="stable"))
 
     def read(self, batch: Batch) -> F32:
         """Readings of the counters as they stand. They do not decay past `known_until`: a silent stream
         would otherwise look like a quiet night."""
         out = np.empty((len(batch), 1 + self.width), np.float32)
         now = -np.inf if self.known_until is None else self.known_until
-        _read_rows(
-            self.table.words, self.table.slots, self.half_lives, self.background, self._outcomes(batch).keys, now, out
-        )
+        _read_rows(self.table.words, self.table.slots, self.half_lives, self.background, self._keys(batch), now, out)
         out[:, AGE] = batch.time - now
         return _as_logs(out)
 
     def read_and_count(self, batch: Batch) -> F32:
         """Read each row of a batch in time order, having counted just the labels known by then."""
-        queue = self.waiting.joined(self._outcomes(batch))
-        out = np.empty((len(batch), 1 + self.width), np.float32)
-        counted = self._advance(queue, out, -np.inf)
+        queue, out = self._queued(batch), np.empty((len(batch), 1 + self.width), np.float32)
+        counted = self._advance(queue, self._keys(batch), np.append(batch.time, -np.inf), out)
         self.waiting = queue.after(counted)
         known = batch.time[0] if self.known_until is None else self.known_until
         out[:, AGE] = np.minimum(batch.time - known, 0)
@@ -113,7 +130,7 @@ class History(msgspec.Struct):
     def count(self, batch: Batch, now: float) -> None:
         """Count rows whose labels are known by `now`, as those that a joiner releases are."""
         queue = self.waiting.joined(self._outcomes(batch))
-        self._advance(queue, np.empty((0, 1 + self.width), np.float32), np.inf)
+        self._advance(queue, queue.keys[:0], np.full(1, np.inf), np.empty((0, 1 + self.width), np.float32))
         self.waiting = queue.after(len(queue.time))
         self.known_until = now
 
@@ -122,12 +139,12 @@ class History(msgspec.Struct):
         np.minimum(self.table.slots[:, -1], now, out=self.table.slots[:, -1])
         self.known_until = now
 
-    def _advance(self, queue: Outcomes, out: F32, finally_until: float) -> int:
+    def _advance(self, queue: Outcomes, keys: U64, times: F64, out: F32) -> int:
         cursor = np.zeros(1, np.int64)
         table = self.table
 
         def step(row: int, free: int) -> tuple[int, int]:
-            arguments = self.half_lives, self.background, self.delay, finally_until
+            arguments = self.half_lives, self.background, self.delay, keys, times
             return _advance(table.words, table.slots, *arguments, queue, cursor, row, free, out)
 
         table.fill(len(out) + 1, queue.keys.shape[1], step)
@@ -197,22 +214,24 @@ def _advance(
     half_lives: F64,
     background: float,
     delay: float,
-    finally_until: float,
+    keys: U64,
+    times: F64,
     queue: Outcomes,
     cursor: I64,
     start: int,
     free: int,
     out: F32,
 ) -> tuple[int, int]:
-    """`out` has a row for each of the queue's last rows. `cursor[0]` is the first row not yet counted."""
-    added, first_read = 0, len(queue.time) - len(out)
+    """Read each row of `keys` at its time, and then count up to the last of `times`. `cursor[0]` is the first entry
+    not yet counted."""
+    added = 0
     for row in range(start, len(out) + 1):
-        now = queue.time[first_read + row] if row < len(out) else finally_until
-        while cursor[0] < first_read + row and queue.time[cursor[0]] + max(delay, 1e-6) <= now:
+        now = times[row]
+        while cursor[0] < len(queue.time) and queue.time[cursor[0]] + max(delay, 1e-6) <= now:
             if free - added < queue.keys.shape[1]:
                 return row, added
             added += _count(words, slots, half_lives, queue, cursor[0], queue.time[cursor[0]] + delay)
             cursor[0] += 1
         if row < len(out):
-            _read_rows(words, slots, half_lives, background, queue.keys[first_read + row :][:1], now, out[row:])
+            _read_rows(words, slots, half_lives, background, keys[row : row + 1], now, out[row:])
     return len(out) + 1, added

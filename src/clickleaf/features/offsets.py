@@ -47,7 +47,7 @@ class PositionBias(msgspec.Struct):
         scale = 1 / np.sqrt(design.power(2).T @ (trials * rate * (1 - rate)) + ridge)  # evens out the curvature
 
         sampling = sample.kept_negatives, sample.coverage
-        start = level_shift(np.zeros(1), np.array([rate]), np.ones(1), *sampling)
+        start = level_shift(np.zeros(1), np.array([rate]), np.ones(1), sampling[0], float(np.mean(sampling[1])))
 
         def loss(scaled: Array) -> tuple[float, Array]:
             weights = scaled * scale

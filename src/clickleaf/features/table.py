@@ -99,6 +99,11 @@ class RateTable(msgspec.Struct, dict=True):
         _look_up(self.words, self.slots, keys, rows, out := np.empty((len(rows), keys.shape[1]), np.float32))
         return out
 
+    def first_pairs(self, keys: U64) -> F64:
+        """Shape (2, keys), with zeros for a key that it lacks."""
+        _first_pairs(self.words, self.slots, self.first, keys, out := np.empty((2, len(keys))))
+        return out
+
     @property
     def first(self) -> int:
         """The column of `slots` where the pairs begin."""
@@ -184,6 +189,13 @@ def _look_up(words: U64, slots: F32, keys: U64, rows: Array, out: F32) -> None:
     for index, row in enumerate(rows):
         for at in range(keys.shape[1]):
             out[index, at] = slots[find(words, keys[row, at]), 2]
+
+
+@kernel()
+def _first_pairs(words: U64, slots: Array, first: int, keys: U64, out: F64) -> None:
+    for at in range(len(keys)):
+        slot = find(words, keys[at])
+        out[0, at], out[1, at] = slots[slot, first], slots[slot, first + 1]
 
 
 @kernel()

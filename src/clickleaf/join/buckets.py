@@ -9,13 +9,14 @@ from clickleaf.config.durations import spell_duration
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import uniform
 from clickleaf.data.log import Log
+from clickleaf.data.outcomes.delays import Delays
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.times import spell
 from clickleaf.data.storage.ordering import sorted_by
 from clickleaf.data.storage.partition import Partition, SpillStore, partitioned
 from clickleaf.data.storage.partitioned_log import Batches, PartitionedLog, TaskOutput, spill_store_for, whole
 from clickleaf.join.clock_changes import REPEATED, repeated_by, with_clicks_after_impressions
-from clickleaf.join.coverage import coverage
+from clickleaf.join.coverage import overall_coverage, overall_delays
 from clickleaf.join.event_format import NO_IMPRESSION, SHORT_RUN, UNCONFIRMED, EventFormat, bare_events, end_of
 from clickleaf.join.hash_queue import Clicks, Counts, HashQueue
 from clickleaf.runtime import parallel, progress
@@ -47,8 +48,11 @@ class Joined:
     """The share of impressions that `some_times` has."""
     columns: int = 0
 
+    def delays(self, window: float) -> Delays | None:
+        return overall_delays(self.ages, self.first_delays, window, self.horizon)
+
     def coverage(self, window: float) -> float:
-        return coverage(self.ages, self.first_delays, window, self.horizon)
+        return overall_coverage(self.delays(window))
 
     def coverage_by_window(self) -> dict[str, float]:
         windows = sorted({self.window, *(length for length in _WINDOWS if length < self.horizon)})
@@ -56,9 +60,12 @@ class Joined:
 
 
 def join_logs(
-    shown: Log, clicked: Log, form: EventFormat, window: float, horizon: float, complete: bool
+    shown: Log, clicked: Log, form: EventFormat, window: float, horizons: tuple[float, float], complete: bool
 ) -> tuple[Joined, PartitionedLog]:
-    """Also returns, in the log's order, the `row` and `delay` of each impression that has a click or is withheld."""
+    """Also returns, in order, the `row`, `delay` and `age` of each impression that has a click or is withheld.
+
+    `horizons` say when a key may recur, and how long a click may take.
+    """
     executor, budget = shown.executor, shown.config.memory_bytes // 3
     store = spill_store_for(executor, budget)
     lists = [log.keep(partial(_read, form, log is clicked, store)) for log in (shown, clicked)]
@@ -70,7 +77,7 @@ def join_logs(
     click_share, time_share = [min(_MOST_SAMPLED / max(count, 1), 1.0) for count in (clicks, impressions)]
     count = events.bucket_count(copies=2)
     buckets, store = events.buckets(partial(_bucket_of, count), count), spill_store_for(executor, budget)
-    join = partial(_join_bucket, window, horizon, (start, end), click_share, time_share, store)
+    join = partial(_join_bucket, window, horizons, (start, end), click_share, time_share, store)
     marked, parts = PartitionedLog.collect(
         executor, budget, [executor.submit(join, buckets.pop()) for _ in range(len(buckets))]
     )
@@ -149,7 +156,7 @@ def _row_of(marked: Batch) -> F64:
 
 def _join_bucket(
     window: float,
-    horizon: float,
+    horizons: tuple[float, float],
     covered: tuple[float, float],
     click_share: float,
     time_share: float,
@@ -159,11 +166,13 @@ def _join_bucket(
     events, (start, end) = with_clicks_after_impressions(whole(bucket)), covered
     early = (events.time < start) & (events.clicks == 0) & (events.slot != NO_IMPRESSION)
     events = replace(events, slot=np.where(early, NO_IMPRESSION, events.slot))
-    hash_queue = HashQueue.empty(window, horizon, capacity=len(events))
+    hash_queue = HashQueue.empty(window, horizons[1], capacity=len(events))
+    hash_queue.recurs_after = max(horizons[0], window)
     delays, (clicked_at, first_delays) = _run(hash_queue, events, end)
     is_impression = events.clicks == 0
     rows = np.flatnonzero(is_impression & ~np.isnan(delays))
-    marked = replace(bare_events(np.zeros(len(rows))), passthrough={"row": events.serial[rows], "delay": delays[rows]})
+    marks = {"row": events.serial[rows], "delay": delays[rows], "age": end - events.time[rows]}
+    marked = replace(bare_events(np.zeros(len(rows))), passthrough=marks)
     kept = uniform(first_delays.view(np.int64) ^ clicked_at.view(np.int64), "coverage", 0) < click_share
     times = events.time[is_impression & (uniform(events.serial, "times", 0) < time_share)]
     firsts = end - clicked_at[kept], first_delays[kept]
@@ -173,21 +182,24 @@ def _join_bucket(
 
 
 def _run(hash_queue: HashQueue, events: Batch, end: float) -> tuple[F64, list[F64]]:
-    """Each event's delay, NaN or WITHHELD; and the impression times and delays of first clicks."""
+    """Each event's delay, however late, or NaN or WITHHELD; and the impression times and delays of first clicks."""
     (keys, contents), time, slots = events.keys, events.time, events.slot
     order = np.argsort(time, kind="stable")
     is_click = events.clicks[order] > 0
     shown, clicks = order[~is_click & (slots[order] != NO_IMPRESSION)], order[is_click]
     steps = np.append(np.unique(time[shown[_STEP_ROWS::_STEP_ROWS]].clip(max=end)), np.inf)
     cuts = (np.split(rows, np.searchsorted(time[rows], steps[:-1])) for rows in (shown, clicks))
-    accepted, left, firsts = [], [], []
+    accepted, left, firsts, orphans = [], [], [], Clicks.none()
     for now, rows, due in zip(steps, *cuts, strict=True):
         at = time[rows]
         accepted.append(rows[hash_queue.add_impressions(keys[rows], contents[rows], at, slots[rows], at)])
         hash_queue.require_distinct_keys()
-        firsts.append(hash_queue.add_clicks(Clicks(keys[due], time[due], slots[due]), now)[0][:2])
-        left.append(hash_queue.release(min(now, np.nextafter(end, np.inf))))
-    delays, shown_in = (np.concatenate(arrays) for arrays in zip(*left, strict=True))
+        found = hash_queue.add_clicks(Clicks(keys[due], time[due], slots[due], np.full(len(due), np.nan)), now)
+        firsts.append((found.firsts.time - found.delays, found.delays))
+        orphans = orphans.joined(found.orphans)
+        left.append(hash_queue.release(min(now, np.nextafter(end, np.inf)))[1])
+    hash_queue.explain(orphans)
+    shown_in, delays = np.concatenate(left), hash_queue.queue.delay[: hash_queue.released]
     by_row = np.full(len(events), WITHHELD)
     by_row[np.concatenate(accepted)[: len(delays)]] = np.where(shown_in == UNCONFIRMED, WITHHELD, delays)
     return by_row, [np.concatenate(arrays) for arrays in zip(*firsts, strict=True)]

@@ -9,24 +9,30 @@ from clickleaf.data.batch import Batch
 from clickleaf.data.columnar import Columnar
 from clickleaf.data.parsing.arrow import fixed_width, is_list, nulls
 from clickleaf.data.parsing.chunk import Cells, Chunk
-from clickleaf.data.parsing.numbers import optional_numbers, read_numbers
+from clickleaf.data.parsing.numbers import optional_numbers, read_numbers, try_numbers
 from clickleaf.data.schema import Schema
 from clickleaf.join.event_format import EventFormat
 from clickleaf.metrics import logit
-from clickleaf.runtime.arrays import F32, F64, I64, U64, Array
+from clickleaf.runtime.arrays import F32, F64, I64, U32, U64, Array
 
-LOGGED_P, READINGS = "logged_p", "history_readings"
+LOGGED_P, READINGS, VALUE = "logged_p", "history_readings", "value"
 
 
 class Events(Columnar):
-    """A click needs no more than this."""
-
     time: F64
     due: F64
     """When each counts as having arrived: its time, or later if it was delivered late."""
     key: U64
     slot: F64
     """As `EventFormat.slots` gives it."""
+
+
+class ClickEvents(Events):
+    value: F64 | None = None
+
+    def __post_init__(self) -> None:
+        if self.value is None:
+            self.value = np.full(len(self.time), np.nan)
 
 
 class Impressions(Events):
@@ -39,6 +45,15 @@ class RawImpressions(Impressions):
 
     message: Array
     """Each as it came, in JSON."""
+    codes: U32
+    """Of the segments that their delays may differ by. Heartbeats that came before any impression have none."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        width = max(len(part.codes) for part in parts)
+        for part in (part for part in parts if len(part.codes) < width):
+            part.codes = np.zeros((width, len(part)), np.uint32)
+        return super().concatenate(parts)
 
 
 class ParsedImpressions(Impressions):
@@ -69,6 +84,14 @@ def event_fields(chunk: Chunk, form: EventFormat) -> tuple[F64, F64, U64, F64]:
     """Those of `Events`."""
     time = form.times(chunk)
     return time, time, form.keys(chunk), form.slots(chunk)
+
+
+def parse_clicks(chunk: Chunk, form: EventFormat, schema: Schema) -> ClickEvents:
+    """A value that is no number is a bad value, and costs no click."""
+    values = np.full(chunk.rows, np.nan)
+    if (name := schema.config.value) and (cells := chunk.find([*schema.spellings(name), VALUE])) is not None:
+        values[try_numbers(cells, values)] = np.nan
+    return ClickEvents(*event_fields(chunk, form), values)
 
 
 def parse_impressions(chunk: Chunk, form: EventFormat, schema: Schema, readings: int) -> ParsedImpressions:

@@ -33,6 +33,11 @@ class Counts(msgspec.Struct):
     unshown: int = 0
     """Ranked, but never confirmed as shown."""
     unshown_clicks: int = 0
+    early_clicks: int = 0
+    expired_clicks: int = 0
+    """Both among the orphans: over a window before their impression, and past the horizon after it."""
+    bad_values: int = 0
+    """Of first clicks, where values are learned: missing, negative or not finite."""
 
     @staticmethod
     def total(parts: Iterable["Counts"]) -> "Counts":
@@ -45,10 +50,11 @@ class Clicks(NamedTuple):
     keys: U64
     time: F64
     slots: F64
+    values: F64
 
     @classmethod
     def none(cls) -> "Clicks":
-        return cls(np.empty(0, np.uint64), np.empty(0), np.empty(0))
+        return cls(np.empty(0, np.uint64), *np.empty((3, 0)))
 
     @property
     def real(self) -> int:
@@ -59,6 +65,14 @@ class Clicks(NamedTuple):
 
     def joined(self, later: "Clicks") -> "Clicks":
         return Clicks._make(map(np.concatenate, zip(self, later, strict=True)))
+
+
+class Matches(NamedTuple):
+    firsts: Clicks
+    """Those that were their impression's first."""
+    delays: F64
+    orphans: Clicks
+    """They have waited a window for their impression."""
 
 
 def draw_of(keys: U64) -> F64:
@@ -103,6 +117,8 @@ class HashQueue(msgspec.Struct, dict=True):
     remembered_share: float = 1.0
     forgotten_until: float | None = None
     """The time of the latest impression that is no longer known."""
+    recurs_after: float | None = None
+    """When a key may be used again, if sooner than `horizon`."""
 
     def __post_init__(self) -> None:
         require(0 <= self.released <= self.size <= len(self.queue.keys), "queue")
@@ -130,7 +146,8 @@ class HashQueue(msgspec.Struct, dict=True):
         if self.size + len(keys) > len(self.queue.keys):
             self._grow(len(keys), float(waits_from.min()), most_remembered)
         accepted = np.empty(len(keys), bool)
-        conflicts = _enqueue(self._index, self.queue, self.size, self.horizon, keys, contents, time, accepted)
+        recurs_after = self.recurs_after or self.horizon
+        conflicts = _enqueue(self._index, self.queue, self.size, recurs_after, keys, contents, time, accepted)
         added = slice(self.size, self.size + int(np.count_nonzero(accepted)))
         self.queue.slot[added], self.queue.waits_from[added], self.size = (
             slots[accepted],
@@ -170,9 +187,7 @@ class HashQueue(msgspec.Struct, dict=True):
             after[: self.size] = before[: len(kept)][kept]
         self.__dict__.pop("_index", None)
 
-    def add_clicks(self, clicks: Clicks, now: float) -> tuple[F64, Clicks]:
-        """Returns the impression's time, the delay and the draw of each click that was its impression's first; and
-        the orphans, which have waited a window for their impression."""
+    def add_clicks(self, clicks: Clicks, now: float) -> Matches:
         clicks = self.early.joined(clicks)
         fates, delays = np.empty(len(clicks.keys), np.int64), np.empty(len(clicks.keys))
         _match(self._index, self.queue, self.released, self.window, self.horizon, clicks, fates, delays)
@@ -182,7 +197,19 @@ class HashQueue(msgspec.Struct, dict=True):
         self.counts.duplicate_clicks += int(np.count_nonzero(fates == _DUPLICATE))
         self.counts.orphan_clicks += orphans.real
         first = fates <= _LATE
-        return np.stack([clicks.time[first] - delays[first], delays[first], draw_of(clicks.keys[first])]), orphans
+        return Matches(clicks.take(first), delays[first], orphans)
+
+    def entries_of(self, clicks: Clicks) -> I64:
+        """The place in the queue of each one's impression, however far apart they are, or -1."""
+        _find_entries(self._index, self.queue, self.window, clicks, entries := np.empty(len(clicks.keys), np.int64))
+        return entries
+
+    def explain(self, orphans: Clicks, first_entry: int = 0) -> None:
+        """Count those whose impression is known, but too far from them."""
+        entries = self.entries_of(orphans := orphans.take(np.isnan(orphans.slots)))
+        delays = (orphans.time - self.queue.time[entries])[entries >= first_entry]
+        self.counts.early_clicks += int(np.count_nonzero(delays < -self.window))
+        self.counts.expired_clicks += int(np.count_nonzero(delays > self.horizon))
 
     def closing(self, now: float) -> int:
         """How many impressions `release` would let go of."""
@@ -236,6 +263,20 @@ def _latest_by(index: _Index, queue: Queue, key: np.uint64, time: float) -> int:
 
 
 @kernel()
+def _entry_of(index: _Index, queue: Queue, window: float, key: np.uint64, time: float) -> int:
+    entry = _latest_by(index, queue, key, time)
+    if entry < 0 or time - queue.time[entry] > window:  # or it came just before the key's next impression
+        entry = _latest_by(index, queue, key, time + window)
+    return entry
+
+
+@kernel()
+def _find_entries(index: _Index, queue: Queue, window: float, clicks: Clicks, entries: I64) -> None:
+    for row in range(len(entries)):
+        entries[row] = _entry_of(index, queue, window, clicks.keys[row], clicks.time[row])
+
+
+@kernel()
 def _enqueue(
     index: _Index, queue: Queue, size: int, horizon: float, keys: U64, contents: U64, time: F64, accepted: Bools
 ) -> int:
@@ -266,11 +307,9 @@ def _match(
     fates: I64,
     delays: F64,
 ) -> None:
-    keys, time, slots = clicks
+    keys, time, slots, _ = clicks
     for row in range(len(keys)):
-        entry = _latest_by(index, queue, keys[row], time[row])
-        if entry < 0 or time[row] - queue.time[entry] > window:  # or it came just before the key's next impression
-            entry = _latest_by(index, queue, keys[row], time[row] + window)
+        entry = _entry_of(index, queue, window, keys[row], time[row])
         delay = time[row] - queue.time[entry]
         if entry < 0 or not -window <= delay <= horizon:
             fates[row] = _UNMATCHED

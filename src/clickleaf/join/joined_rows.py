@@ -10,27 +10,32 @@ import msgspec
 import numpy as np
 
 from clickleaf.data.log import COVERAGE
+from clickleaf.data.outcomes.delays import LEAST_COVERAGE
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.numbers import optional_numbers
 from clickleaf.join.event_format import HEARTBEAT, NO_IMPRESSION, SHORT_RUN, UNCONFIRMED
 from clickleaf.join.events import ParsedImpressions, RawImpressions
 from clickleaf.join.windowed import Released, Waiting, WindowedJoin
-from clickleaf.runtime.arrays import Bools
+from clickleaf.runtime.arrays import F64, Bools
 from clickleaf.runtime.errors import InputError
 
 _STAMPS = ("joined.partition", "joined.at", "joined.row")
 _encode = msgspec.json.Encoder().encode
 
 
-def messages_of(released: Released[RawImpressions] | None, now: float, coverage: float, partition: int) -> list[bytes]:
+def messages_of(released: Released[RawImpressions] | None, now: float, coverages: F64, partition: int) -> list[bytes]:
     """Each impression with its label. Heartbeats follow, so that the trainer need not wait for the next step."""
     messages = []
     rows = (
-        zip(released.impressions.message, released.delays.tolist(), released.slots.tolist(), strict=True)
+        zip(
+            released.impressions.message,
+            *(a.tolist() for a in (released.delays, released.slots, coverages)),
+            strict=True,
+        )
         if released
         else ()
     )
-    for row, (message, delay, slot) in enumerate(rows):
+    for row, (message, delay, slot, coverage) in enumerate(rows):
         if slot != UNCONFIRMED:
             stamp = {"partition": partition, "at": now, "row": row, "slot": slot}
             label = {"click": int(delay == delay), "click_delay": delay, COVERAGE: coverage, "joined": stamp}
@@ -76,5 +81,6 @@ def step(
     assert rows.delay is not None and rows.coverage is not None
     joiner.counts.impressions += len(rows)
     joiner.counts.positives += int((rows.delay == 0).sum())
-    joiner.coverage = float(np.nan_to_num(rows.coverage, nan=1.0).clip(1e-3, 1).mean())
-    return Released(prepare(rows), rows.delay, rows.slot)
+    rows.rows.coverages = np.nan_to_num(rows.coverage, nan=1.0).clip(LEAST_COVERAGE, 1)
+    joiner.coverage = float(rows.rows.coverages.mean())
+    return Released(prepare(rows), rows.delay, rows.slot, rows.key, np.full(len(rows), np.nan))

@@ -22,7 +22,7 @@ from clickleaf.join.event_format import (
     EventFormat,
     has_events,
 )
-from clickleaf.join.events import Events, event_fields
+from clickleaf.join.events import Events, parse_clicks
 from clickleaf.join.intake import convert_or_set_aside, event_format, first_readable, misdated
 from clickleaf.join.transports.base import EventBatch, EventSource, GapError, TableEvents, UnreadableError
 from clickleaf.join.watermark import PartitionCursor, latest_of
@@ -87,7 +87,7 @@ class Reader:
         `until_end` reads them as they stand, and `complete` says that they will never get more.
         """
         self.joiner, self._schema, self._until_end, self._complete = joiner, schema, until_end, until_end and complete
-        sides = zip(sources, (joiner.impressions, joiner.clicks), (convert, _clicks), strict=False)
+        sides = zip(sources, (joiner.impressions, joiner.clicks), (convert, self._clicks), strict=False)
         self._sides = [_Side(*side) for side in sides]
         self.dead_letters: list[bytes] = []
         self.gaps: list[Gap] = []
@@ -97,6 +97,9 @@ class Reader:
         """When each partition of impressions was first listed, by the wall clock."""
         self._delivered: dict[str, float] = {}
         """When each last gave an event that was not late."""
+
+    def _clicks(self, polled: EventBatch, form: EventFormat) -> Events:
+        return parse_clicks(polled.chunk(), form, self._schema())
 
     def next_step(self) -> float | None:
         """The next step's time, once every event due before it is in hand. None if there is none for now.
@@ -280,7 +283,3 @@ class Reader:
             require_columns(sample.source, wanted, sample.columns)
         except InputError as error:
             raise UnreadableError(str(error), []) from None
-
-
-def _clicks(polled: EventBatch, form: EventFormat) -> Events:
-    return Events(*event_fields(polled.chunk(), form))

@@ -20,10 +20,12 @@ from clickleaf.config.training import Config, configure
 from clickleaf.data.readers.json_lines import rows_of
 from clickleaf.data.schema import Schema
 from clickleaf.join import joined_rows
-from clickleaf.join.event_format import EventFormat
+from clickleaf.join.coverage import DelaySample, SampledRows
+from clickleaf.join.event_format import EventFormat, has_events
 from clickleaf.join.events import RawImpressions, event_fields
 from clickleaf.join.hash_queue import Counts
 from clickleaf.join.intake import convert_or_set_aside, event_format
+from clickleaf.join.raw_segments import RawSegments
 from clickleaf.join.reader import Reader
 from clickleaf.join.transports.base import Decoder, EventBatch, Messages, Position, SourceDownError
 from clickleaf.join.transports.kafka import Kafka
@@ -64,20 +66,30 @@ class _Share:
         self.joiner.impressions.cursors[str(number)], self.joiner.clicks.cursors[str(number)] = self.cursors
         self._marks = [deque([(-np.inf, position)]) for position in done.replay_from]
         self._sources = [source.only(str(number), steps=_MARKS_PER_HORIZON) for source in sources]
-        self.reader = Reader(self.joiner, self._sources, lambda: Schema(config, []), _as_they_came)
+        self.reader = Reader(self.joiner, self._sources, lambda: Schema(config, []), self._as_they_came)
+        self._sample = DelaySample()
+        self._segments: RawSegments | None = None
 
     def step(self, now: float) -> list[bytes]:
         joiner = self.joiner
         _require_room(joiner)
         if admitted := joiner.take_in(now):
             joiner.waiting.append(admitted)
-        released = joiner.release(now)
+        released, coverages = joiner.release(now), np.empty(0)
+        if released:
+            rows = released.impressions
+            coverages = self._sample.coverages(rows.codes, joiner.coverage)
+            self._sample.add(
+                SampledRows(rows.key, rows.time, released.delays, rows.codes), joiner.hash_queue.remembered_share
+            )
+        self._sample.add_late(joiner.late)
+        self._sample.refit(now, joiner.settings, joiner.delays)
         self._mark(now - joiner.hash_queue.horizon - 3 * joiner.settings.window - joiner.settings.disorder)
         if self.done.sent_until is not None and now <= self.done.sent_until:
             joiner.hash_queue.counts = Counts()
             return []
         self.done.sent_until, self.unsaved = now, True
-        return joined_rows.messages_of(released, now, joiner.coverage, self.number)
+        return joined_rows.messages_of(released, now, coverages, self.number)
 
     def _mark(self, needed_from: float) -> None:
         for cursor, marks in zip(self.cursors, self._marks, strict=True):
@@ -92,13 +104,15 @@ class _Share:
         for source in self._sources:
             source.close()
 
-
-def _as_they_came(polled: EventBatch, form: EventFormat) -> RawImpressions:
-    assert isinstance(polled, Messages)
-    chunk, messages = polled.chunk(), polled.as_json()
-    if chunk.rows != len(messages):
-        messages = [msgspec.json.encode(row) for line in messages for row in rows_of(msgspec.json.decode(line))]
-    return RawImpressions(*event_fields(chunk, form), form.contents(chunk), np.array(messages, object))
+    def _as_they_came(self, polled: EventBatch, form: EventFormat) -> RawImpressions:
+        assert isinstance(polled, Messages)
+        chunk, messages = polled.chunk(), polled.as_json()
+        if chunk.rows != len(messages):
+            messages = [msgspec.json.encode(row) for line in messages for row in rows_of(msgspec.json.decode(line))]
+        fields = *event_fields(chunk, form), form.contents(chunk), np.array(messages, object)
+        if self._segments is None and has_events(chunk):
+            self._segments = RawSegments.of(chunk.columns, [form.key[0], *form.time])
+        return RawImpressions(*fields, (self._segments or RawSegments([], [])).codes(chunk.columns, chunk.rows))
 
 
 def _require_room(joiner: WindowedJoin[RawImpressions, RawImpressions]) -> None:
@@ -127,6 +141,7 @@ class TopicJoiner:
         self._addresses, self._decoder = (impressions, clicks, out), decoder
         self._config = configure(timezone=timezone, time_format=time_format)
         self._settings = StreamSettings.of(self._config, window=window, **settings)
+        self._settings = msgspec.structs.replace(self._settings, late_outcomes=False)  # a joiner keeps nothing on disk
         self.stopping = threading.Event()
         self._shares: dict[int, _Share] = {}
         self._counts: list[Counts] = []

@@ -1,6 +1,7 @@
 """The click model: shared features, a steady head, and perhaps a fresh one for as long as updates come."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,8 @@ from clickleaf.data import sampling
 from clickleaf.data.batch import PIECE_ROWS, Batch, in_pieces
 from clickleaf.data.column_kinds import with_ids_hashed
 from clickleaf.data.log import Log
+from clickleaf.data.outcomes.cut import OddOutcomes
+from clickleaf.data.outcomes.delays import Delays
 from clickleaf.data.records import plain_batch
 from clickleaf.data.source import Data
 from clickleaf.data.storage.partitioned_log import PartitionedLog
@@ -19,6 +22,7 @@ from clickleaf.features.history import AGE, History, with_readings
 from clickleaf.features.offsets import PositionBias, with_position_bias
 from clickleaf.features.sketch import Sketch
 from clickleaf.features.treatments import Treatments
+from clickleaf.features.values import Values
 from clickleaf.features.variables import Variable
 from clickleaf.learners.base import Examples
 from clickleaf.learners.online import Update, predict_then_learn
@@ -65,6 +69,10 @@ class ClickModel(Model, tag="clicks", kw_only=True):
     level: Level | None = None
     learned_at: float | None = None
     """The event time at which a stream last had it learn a row."""
+    delays: Delays | None = None
+    values: Values | None = None
+    odd_outcomes: OddOutcomes = msgspec.field(default_factory=OddOutcomes)
+    """In its training log."""
 
     def __post_init__(self) -> None:
         width = self.treatments.width if self.treatments else None
@@ -193,8 +201,16 @@ class ClickModel(Model, tag="clicks", kw_only=True):
             self.trained_until = max(float(batch.time.max()), self.trained_until or -np.inf)
         return batch
 
+    def learn_values(self, batch: Batch) -> Batch:
+        if self.values:
+            self.values.learn(batch)
+        return batch
+
+    def find_cut(self, log: Log) -> None:
+        log.cut(self.schema, self.delays)
+
     def learn_all(self, batches: Iterable[Batch]) -> None:
-        read = (self.sampled(self.read_and_count(self.note_time(batch))) for batch in batches)
+        read = (self.sampled(self.read_and_count(self.learn_values(self.note_time(batch)))) for batch in batches)
         self.learn(parallel.in_order(self.examples, read, self.config.threads))
 
     def _check_update(self, partitions: PartitionedLog, stated_sampling: bool) -> None:
@@ -226,6 +242,13 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         spreads = self.open(data).map(self.schema, lambda batch, *_: self.with_uncertainty(batch)[1], labelled=False)
         return np.concatenate([np.empty(0), *spreads])
 
+    def predict_value(self, data: Data) -> F64:
+        """The expected value of each row's positive, should it have one."""
+        if not (values := self.values):
+            raise InputError("This model knows no values. Train it with --value COL.")
+        found = self.open(data).map(self.schema, lambda batch, *_: values(batch), labelled=False)
+        return np.concatenate([np.empty(0), *found])
+
     def with_uncertainty(self, batch: Batch) -> tuple[F64, F64]:
         batch = self.read(batch)
         p = sigmoid(self.score(batch))
@@ -235,6 +258,7 @@ class ClickModel(Model, tag="clicks", kw_only=True):
         fresh = self.fresh and self.fresh.snapshot()
         history = self.history and self.history.snapshot()
         taken = msgspec.structs.replace(self, steady=self.steady.snapshot(), fresh=fresh, history=history, learns=False)
+        taken.values = deepcopy(self.values)
         if self.schema.rules < 2 and self.learns:  # format 1 kept real rows, and ids as text
             taken.probe = self.probe and draw_probe(self.schema, self.probe)
             taken.schema = msgspec.structs.replace(self.schema, columns=list(map(with_ids_hashed, self.schema.columns)))

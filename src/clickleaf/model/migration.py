@@ -11,6 +11,8 @@ def models_from_format_1(state: Any) -> Any:
     state = {name: models_from_format_1(value) for name, value in state.items()}
     if state.get("kind") == "wide-deep" and isinstance(rows := state.get("unfinished"), list):
         rows.append(rows[-1])  # as their offsets, which count only under a curve, and these models have none
+    if "kept_negatives" in state and (coverage := state.pop("coverage", 1)) != 1:  # a batch had one for all its rows
+        state["coverages"] = state["trials"] | {"fill": coverage}
     if "name" in state and "kind" in state and state.pop("any_case", False):
         state["case"] = "ascii"
     if state.get("kind") == "clicks" and (state.get("treatments") or {}).get("folds_by_content"):

@@ -101,6 +101,7 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
         files = log.identities()
         if repeats := self.learned_among(files):
             raise InputError(f"The model has learned from {repeats[0]} already, and would count its rows twice.")
+        self.find_cut(log)
         read = partial(Log.batches, schema=self.schema)
         with in_learning_order(log, read, log.config.memory_bytes // 2, first_serial=self.rows) as partitions:
             self._check_update(partitions, stated_sampling=presampled_negatives is not None)
@@ -108,6 +109,9 @@ class Model(msgspec.Struct, tag_field="kind", dict=True, kw_only=True, eq=False)
             self.rows += partitions.rows
         self.files = self.files + [msgspec.structs.replace(file, by_update=True) for file in files]
         return self
+
+    def find_cut(self, log: Log) -> None:
+        """Before a labelled log is read. What the model knows of delays then counts beside what the log shows."""
 
     def learned_among(self, files: Iterable[LearnedFile]) -> list[str]:
         return [file.name for file in files if any(map(file.overlaps, self.files))]

@@ -19,7 +19,7 @@ from clickleaf.runtime.errors import InputError
 def prediction_tables(
     model: ClickModel | ClassModel, log: Log, columns: list[str], top: int | None, uncertainty: bool
 ) -> Iterator[pa.Table]:
-    """`p` and perhaps `p_std`. With many classes, `class` and `p`, then `class_2`, `p_2` and so on."""
+    """`p`, and perhaps `p_std` and `value`. With many classes, `class` and `p`, then `class_2`, `p_2` and so on."""
     if uncertainty if isinstance(model, ClassModel) else top:
         raise InputError("--top is for a label with many classes, and --uncertainty for --learner bopr.")
     log.check_columns(model.schema, labelled=False, also=columns)
@@ -45,9 +45,10 @@ def _tables(
                 suffix = f"_{rank}" if rank > 1 else ""
                 named |= {f"class{suffix}": classes.take(numbers), f"p{suffix}": from_numpy(p)}
             return named
-        if uncertainty:
-            return dict(zip(("p", "p_std"), map(from_numpy, model.with_uncertainty(batch)), strict=True))
-        return {"p": from_numpy(model.probabilities(batch))}
+        found = zip(("p", "p_std"), model.with_uncertainty(batch), strict=True) if uncertainty else ()
+        figures = dict(found) or {"p": model.probabilities(batch)}
+        figures |= {"value": model.values(batch)} if model.values else {}
+        return {name: from_numpy(column) for name, column in figures.items()}
 
     def table(batch: Batch, chunk: Chunk, rows: Any) -> pa.Table:
         passed, predicted = passed_through(schema, chunk, rows, columns), predictions(batch)

@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from clickleaf.data.batch import Batch
+from clickleaf.data.outcomes.cut import at_age
 from clickleaf.learners.online import Update
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.arrays import F64, I64
@@ -29,12 +31,18 @@ def labels_due(labelled: Batch, predicted: Batch, delay: float) -> I64:
     return np.searchsorted(release_times(labelled, delay), _clock(predicted), "right")
 
 
+def _known_after(batch: Batch, delay: float, model: ClickModel) -> Batch:
+    """A row near the cut may have had less time than that."""
+    known = at_age(batch, delay, model.delays)
+    return replace(known, coverages=np.minimum(known.coverage, np.full(len(batch), batch.coverage)))
+
+
 def replay(model: ClickModel, batches: Iterable[Batch], delay: float) -> Iterator[tuple[Batch, F64]]:
     """Each batch with its logits. The batches must be in time order. The model learns as it goes."""
     waiting: deque[Batch] = deque()
     for unread in batches:
         batch = model.read_and_count(unread)
-        waiting.append(model.sampled(batch))
+        waiting.append(model.sampled(batch if batch.delays is None else _known_after(batch, delay, model)))
         released = [waiting.popleft()]
         while waiting and (release_times(released[-1], delay) <= _clock(batch)[-1]).all():
             released.append(waiting.popleft())

@@ -65,8 +65,8 @@ class Service:
         worker, page = self.worker, files("clickleaf.serve").joinpath("page.html").read_text()
         pages: dict[str, Callable[[], Response]] = {
             "/": lambda: HTMLResponse(page, headers={"content-security-policy": _PAGE_POLICY}),
-            "/v1/model": lambda: _json(self._model()),
-            "/v1/status": lambda: _json(self._model() | self._activity()),
+            "/v1/model": lambda: _json(self._model(worker)),
+            "/v1/status": lambda: _json(self._model(worker) | self._activity()),
             "/metrics": lambda: Response(prometheus_client.generate_latest(self._metrics), media_type="text/plain"),
             "/openapi.json": lambda: _json(openapi.document()),
             "/health/live": lambda: _json({"live": True} | self._trouble()),
@@ -98,21 +98,22 @@ class Service:
         problem = status.problem or (status.refused and f"A new model was refused: {status.refused}")
         return {"problem": problem} if problem else {}
 
-    def _model(self) -> dict[str, Any]:
-        ranker, status, settings = self.worker.ranker, self.worker.status(), self.worker.settings
+    def _model(self, worker: Worker) -> dict[str, Any]:
+        ranker, status, settings = worker.ranker, worker.status(), worker.settings
+        then = worker.then and self._model(worker.then)
         return {
             "name": settings.name or Path(name_of(settings.model)).stem,
             "model": ranker.version,
             "age_seconds": time.time() - status.loaded_at,
             "rows": ranker.model.rows,
             "columns": describe_columns(ranker.model.schema),
-            "required": ranker.model.schema.required_features,
+            "required": list(dict.fromkeys(ranker.model.schema.required_features + (then["required"] if then else []))),
             "pinned": bool(settings.pin),
             "refused": status.refused,
             "problem": status.problem,
             "stream": status.stream,
             "demo": {"broken": (self.worker.folder / "broken").exists()} if settings.demo else None,
-        }
+        } | ({"then": then} if then else {})
 
     async def _toggle_clicks(self, request: Request) -> Response:
         flag = self.worker.folder / "broken"

@@ -31,7 +31,12 @@ def impression_lines(
         event = features_of(schema, row, "candidates")
         event |= _other_fields(row, event)
         event |= {REQUEST: request_id, ITEM: item.item_id, TIME: now, schema.config.time or TIME: now}
-        event |= {SHOWN: shown, SHOWN_AT: slot + 1, LOGGED_P: item.p, "model_version": ranker.version}
+        event |= {
+            SHOWN: shown,
+            SHOWN_AT: slot + 1,
+            LOGGED_P: float(ranked.p[ranked.order[slot]]),
+            "model_version": ranker.version,
+        }
         event["propensity"] = float(ranked.propensities[slot])
         if ranker.model.history:
             event[READINGS] = readings[slot]

@@ -31,6 +31,8 @@ def main(folder: Path) -> None:
     settings = msgspec.json.decode((folder / "settings").read_bytes(), type=ServerSettings)
     folders = [sink.folder for sink in settings.sinks()]
     options: dict[str, Any] = {"key": (REQUEST, ITEM), "lookup": settings.lookup} | settings.learning
+    if settings.then:  # it is then that of conversions
+        options.pop("horizon", None)
     assert settings.state
     stream = Stream(settings.model, folders[0], folders[1], settings.state, publish=settings.publish, **options)
     stream.after_checkpoint = partial(_remove_old_events, folders)

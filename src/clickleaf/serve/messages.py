@@ -21,9 +21,11 @@ class Predict(Message):
     rows: Annotated[list[Row], Meta(max_length=MAX_ROWS)]
 
 
-class Predictions(Message):
+class Predictions(Message, omit_defaults=True):
     model: str
     p: list[float]
+    p_conversion: list[float] | None = None
+    value: list[float] | None = None
 
 
 class Range(Message):
@@ -42,10 +44,12 @@ class Rank(Message):
     explore: bool | None = None
 
 
-class Item(Message):
+class Item(Message, omit_defaults=True):
     item_id: Id
     p: float
     score: float
+    p_conversion: float | None = None
+    value: float | None = None
 
 
 class Ranking(Message):
@@ -67,6 +71,10 @@ class Impression(Message):
 class Click(Message):
     request_id: Id
     item_id: Id
+
+
+class Conversion(Click):
+    value: Annotated[float, Meta(ge=0, le=1e15)] | None = None
 
 
 class Problem(Message):

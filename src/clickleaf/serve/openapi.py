@@ -13,6 +13,7 @@ POSTS: dict[str, tuple[type, type | None]] = {
     "rank": (messages.Rank, messages.Ranking),
     "impression": (messages.Impression, None),
     "click": (messages.Click, None),
+    "conversion": (messages.Conversion, None),
 }
 _GETS = {
     "/v1/model": "The model's version and columns, and the stream's status",

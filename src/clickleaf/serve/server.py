@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from clickleaf.config.serving import ServerSettings, token
+from clickleaf.config.serving import CONVERSIONS, ServerSettings, token
 from clickleaf.runtime.errors import InputError, needs_extra
 from clickleaf.serve.status import FOLDER_VARIABLE
 
@@ -25,7 +25,10 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
     _check(settings)
     with tempfile.TemporaryDirectory(prefix="clickleaf-") as name:
         folder, stopping = Path(name), threading.Event()
-        (folder / "settings").write_bytes(msgspec.json.encode(settings))
+        by_folder = {folder: settings} | ({folder / CONVERSIONS: then} if (then := settings.of_conversions()) else {})
+        for home, own in by_folder.items():
+            home.mkdir(exist_ok=True)
+            (home / "settings").write_bytes(msgspec.json.encode(own))
         (folder / "metrics").mkdir()
         os.environ |= {FOLDER_VARIABLE: name, "PROMETHEUS_MULTIPROC_DIR": str(folder / "metrics")}
         with needs_extra("serve"):  # after the environment is set: prometheus-client reads it on import
@@ -34,7 +37,7 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
             from clickleaf.serve import app, connections, instruments, supervisor
 
         instruments.log_as_json()
-        supervising = supervisor.Supervisor(settings, folder)
+        supervisors = [supervisor.Supervisor(own, home) for home, own in by_folder.items()]
 
         def once_up() -> None:
             while not _answers(settings):
@@ -44,7 +47,8 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
             if alongside:
                 alongside(folder, stopping)
 
-        threads = [threading.Thread(target=supervising.run, args=(stopping,)), threading.Thread(target=once_up)]
+        threads = [threading.Thread(target=one.run, args=(stopping,)) for one in supervisors]
+        threads.append(threading.Thread(target=once_up))
         # One worker is made here, so that bad input is an error message. Uvicorn makes several by name.
         application = app.create() if settings.workers == 1 else "clickleaf.serve.app:create"
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once it has drained
@@ -105,3 +109,5 @@ def _check(settings: ServerSettings) -> None:
         with StateFolder(settings.state) as folder:
             config = Config() if folder.checkpoint.exists() else learning_model(settings.model).config
         StreamSettings.of(config, **settings.learning)
+    if then := settings.of_conversions():
+        _check(then if settings.learn else msgspec.structs.replace(then, learning={}))

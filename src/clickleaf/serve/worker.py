@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from clickleaf.config.serving import ServerSettings
+from clickleaf.config.serving import CONVERSIONS, ServerSettings
 from clickleaf.data.lookup import side_tables
 from clickleaf.join.event_format import ITEM, REQUEST, SHOWN_AT, TIME
+from clickleaf.join.events import VALUE
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.errors import InputError
@@ -20,7 +21,7 @@ from clickleaf.serve import instruments
 from clickleaf.serve.catalog import Catalog
 from clickleaf.serve.event_files import EventFile, NoRoomError
 from clickleaf.serve.events import encode_lines, impression_lines
-from clickleaf.serve.messages import Click, Impression, Predict, Predictions, Rank, Ranking, Shown
+from clickleaf.serve.messages import Click, Conversion, Impression, Predict, Predictions, Rank, Ranking, Shown
 from clickleaf.serve.ranking import Ranker
 from clickleaf.serve.status import ServerStatus
 
@@ -42,13 +43,20 @@ class Worker:
         self._catalog = Catalog(self.settings.catalog) if self.settings.catalog else None
         files = (EventFile(sink.folder, sink.room) for sink in self.settings.sinks())
         self._impressions, self._clicks = next(files, None), next(files, None)
+        self.then = Worker(folder / CONVERSIONS) if self.settings.then else None
         self._towers_made, self._traffic = 0.0, instruments.TrafficSampler()
         self.ranker = self._load(self.status().version, None)
         self._shadow = Ranker(*file.map_in(folder / "shadow", ClickModel)) if self.settings.shadow else None
         threading.Thread(target=self._follow_status, daemon=True).start()
 
     def status(self) -> ServerStatus:
-        return msgspec.json.decode((self.folder / "status").read_bytes(), type=ServerStatus)
+        """With the troubles of the model of conversions too."""
+        status = msgspec.json.decode((self.folder / "status").read_bytes(), type=ServerStatus)
+        if self.then:
+            second = self.then.status()
+            status.problem = status.problem or (second.problem and f"Of conversions: {second.problem}")
+            status.refused = status.refused or second.refused
+        return status
 
     def _load(self, version: str, before: Ranker | None) -> Ranker:
         """Warm before it takes a request."""
@@ -58,14 +66,15 @@ class Worker:
             and before.model.schema.columns == model.schema.columns
             and time.time() < self._towers_made + _TOWER_SECONDS
         )
+        first_stage = before.first_stage if before and fresh else None
         ranker = Ranker(
-            model, version, self._catalog, self.settings.shortlist, before.towers if before and fresh else None
+            model, version, self._catalog, self.settings.shortlist, first_stage, self.settings.follows_clicks
         )
         self._towers_made = self._towers_made if fresh else time.time()
         blank = dict.fromkeys(model.schema.required_features)
         for count in (1, 40):
             ranker.rank(Rank(candidates=[blank | {ITEM: n, "warm-up": 1} for n in range(count)]), self.settings.explore)
-        if self._catalog:
+        if self._catalog and not self.settings.follows_clicks:
             ranker.rank(Rank(context=blank), self.settings.explore)
         return ranker
 
@@ -98,11 +107,14 @@ class Worker:
         ranker = self.ranker
         p = ranker.predict(request.rows, self._traffic.see)
         self._compare_with_shadow(request.rows, p)
-        return Predictions(ranker.version, p.tolist())
+        then = self.then.ranker if self.then else None
+        p_conversion = then.predict(request.rows).tolist() if then else None
+        return Predictions(ranker.version, p.tolist(), p_conversion, (then or ranker).values(request.rows))
 
     async def rank(self, request: Rank) -> Ranking:
         ranker, request_id = self.ranker, uuid.uuid4().hex if request.request_id is None else request.request_id
-        ranked = ranker.rank(request, self.settings.explore if request.explore is None else request.explore)
+        then = self.then.ranker if self.then else None
+        ranked = ranker.rank(request, self.settings.explore if request.explore is None else request.explore, then)
         if ranked:
             self._traffic.see(ranker.model, ranked.batch, ranked.p)
         if ranked and (self._impressions or self._shadow):
@@ -113,6 +125,9 @@ class Worker:
                     self._impressions.write(impression_lines(ranker, request_id, request.shown, ranked, rows, shadow))
                 except NoRoomError:  # a broker's long outage costs some learning, and no ad
                     instruments.EVENTS_DROPPED.inc(len(rows))
+        if ranked and ranked.then and then and self.then and self.then._impressions:
+            rows = [ranked.then.features(row) for row in ranked.order.tolist()]
+            self.then._impressions.write(impression_lines(then, request_id, False, ranked.then, rows, None))
         return Ranking(request_id, ranker.version, ranked.items if ranked else [])
 
     def _compare_with_shadow(self, rows: list[dict[str, Any]], p: np.ndarray) -> list[float] | None:
@@ -135,7 +150,14 @@ class Worker:
         )
 
     async def click(self, request: Click) -> None:
-        self._record([{REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}])
+        self._record([event := _event(request)])
+        if self.then and self.settings.learn:
+            self.then._record([event | {SHOWN_AT: 1}])
+
+    async def conversion(self, request: Conversion) -> None:
+        if not self.then or not self.settings.learn:
+            raise NotLoggingError("This server learns no conversions. Start it with --then MODEL and --learn.")
+        self.then._record([_event(request) | {VALUE: request.value}])
 
     def _record(self, events: list[dict[str, Any]]) -> None:
         if not self._clicks:
@@ -143,6 +165,10 @@ class Worker:
                 "This server keeps no events. Start it with --learn, or with --impressions and --clicks."
             )
         self._clicks.write(encode_lines(events))
+
+
+def _event(request: Click) -> dict[str, Any]:
+    return {REQUEST: request.request_id, ITEM: request.item_id, TIME: time.time()}
 
 
 class NotLoggingError(Exception):

@@ -247,6 +247,7 @@ class Stream:
 def _save(loop: Loop, folder: StateFolder, newest: float | None) -> dict[str, Any]:
     """Returns the status."""
     folder.settle()
+    folder.commit_open_rows()
     file.write(folder.checkpoint, loop, private=True)
     folder.remove_all_but(loop.files())
     return status_of(loop, newest) | {"model": file.write(folder.model, loop.model, private=True), "running": False}

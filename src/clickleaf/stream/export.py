@@ -10,14 +10,17 @@ import pyarrow as pa
 from clickleaf.data.batch import at_least
 from clickleaf.data.inference import OWN_COLUMNS, POSITION
 from clickleaf.data.log import COVERAGE
+from clickleaf.data.outcomes.segments import segment_codes
 from clickleaf.data.parsing.arrow import from_numpy, nulls
 from clickleaf.data.parsing.chunk import fold
 from clickleaf.data.writers import write_tables
 from clickleaf.join.event_format import REQUEST, TIME
 from clickleaf.join.events import LOGGED_P
 from clickleaf.metrics import sigmoid
+from clickleaf.runtime.arrays import F64
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import PathLike, check_output
+from clickleaf.stream.guard.timeline import Timeline
 from clickleaf.stream.loop import Loop
 from clickleaf.stream.raw_log import common_schema, conformed
 from clickleaf.stream.scored_rows import ScoredRows
@@ -54,24 +57,34 @@ class JoinedLog:
                 counts.rows, counts.clicks = counts.rows + len(scored), counts.clicks + int(scored.rows.clicks.sum())
                 yield self._labelled(fields, scored), scored
 
-    def _wanted(self, since: float, until: float, first_row: int, counts: ExportCounts) -> Iterator[ScoredRows]:
+    def _logged(self, first_row: int) -> Iterator[tuple[Timeline, ScoredRows]]:
         loop = self.loop
         stored = [(file.rows, rows_of([file], self.folder)) for file in loop.trainer.log_files if file.rows > first_row]
         latest = map(ScoredRows.without_leaves, loop.trainer.unwritten + loop.held)
         for last_row, parts in [*stored, (np.inf, latest)]:
             timeline = next((era.timeline for era in loop.eras if last_row <= era.until_row), loop.timeline)
-            for scored in at_least(_PIECE_ROWS, parts):
-                inside = (scored.time >= since) & (scored.time < until)
-                aside = inside & (timeline.set_aside(scored.rows) | loop.timeline.excluded(scored.time))
-                counts.outside_period += int((~inside).sum())
-                counts.set_aside += int(aside.sum())
-                yield scored.take(inside & ~aside)
+            yield from ((timeline, scored) for scored in at_least(_PIECE_ROWS, parts))
+
+    def _wanted(self, since: float, until: float, first_row: int, counts: ExportCounts) -> Iterator[ScoredRows]:
+        loop = self.loop
+        late = loop.late_labels(timeline.applied(scored) for timeline, scored in self._logged(first_row))
+        unknown = segment_codes(loop.model.schema.blank_batch(np.zeros(1), np.zeros(1))) * 0
+        for timeline, scored in self._logged(first_row):
+            scored = late(scored, None if timeline is loop.timeline else unknown) if late else scored
+            inside = (scored.time >= since) & (scored.time < until)
+            aside = inside & (timeline.set_aside(scored.rows) | loop.timeline.excluded(scored.time))
+            counts.outside_period += int((~inside).sum())
+            counts.set_aside += int(aside.sum())
+            yield scored.take(inside & ~aside)
 
     def _labelled(self, fields: pa.Table, scored: ScoredRows) -> pa.Table:
         rows, config, form = scored.rows, self.loop.model.config, self.loop.joiner.form
-        moments = from_numpy(np.round(rows.time * 1e6).astype(np.int64)).cast(pa.timestamp("us", "UTC"))
         added = dict.fromkeys(("click", config.label or "click"), from_numpy((rows.clicks > 0).astype(np.int8)))
-        added |= dict.fromkeys((TIME, config.time or TIME), moments)
+        added |= dict.fromkeys((TIME, config.time or TIME), _moments(rows.time))
+        if config.label_time and rows.delays is not None:
+            added[config.label_time] = _moments(rows.time + rows.delays)
+        if config.value and rows.values is not None:
+            added[config.value] = from_numpy(rows.values, np.isnan(rows.values))
         added[COVERAGE] = from_numpy(np.full(len(rows), rows.coverage))
         dropped = (OWN_COLUMNS - _KEPT) | set(map(fold, (*added, *(form.time if form else ()))))
         columns = {name: fields[name].combine_chunks() for name in fields.column_names if fold(name) not in dropped}
@@ -84,6 +97,11 @@ class JoinedLog:
             columns[LOGGED_P] = from_numpy(sigmoid(scored.served))
         absent = {"model_version": pa.nulls(len(rows), pa.string()), "propensity": pa.nulls(len(rows), pa.float64())}
         return pa.table(columns | added | {name: array for name, array in absent.items() if name not in columns})
+
+
+def _moments(times: F64) -> pa.Array:
+    microseconds = np.round(np.nan_to_num(times) * 1e6).astype(np.int64)
+    return from_numpy(microseconds, np.isnan(times)).cast(pa.timestamp("us", "UTC"))
 
 
 def export(state: PathLike, out: PathLike, since: float | None = None, until: float | None = None) -> ExportCounts:

@@ -1,5 +1,6 @@
 """The live loop's whole state, and one step of it. Nothing here reads a clock or a source."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -8,22 +9,28 @@ import msgspec
 import numpy as np
 
 from clickleaf.config.streaming import StreamSettings
+from clickleaf.data.outcomes.delays import Delays
+from clickleaf.data.outcomes.segments import segment_codes
 from clickleaf.data.parsing.times import spell
 from clickleaf.data.schema import MAX_COLUMNS, Schema
 from clickleaf.features.offsets import PositionBias, with_position_bias
+from clickleaf.features.values import has_value
 from clickleaf.join import joined_rows
+from clickleaf.join.coverage import DelaySample, Intervals, SampledRows
 from clickleaf.join.event_format import UNCONFIRMED, EventFormat, has_events
 from clickleaf.join.events import ParsedImpressions, parse_impressions
 from clickleaf.join.reader import Gap
 from clickleaf.join.transports.base import EventBatch
-from clickleaf.join.windowed import Intervals, Released, WindowedJoin
+from clickleaf.join.windowed import Released, WindowedJoin
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime import progress
-from clickleaf.runtime.arrays import F64
+from clickleaf.runtime.arrays import F64, U64
+from clickleaf.stream.final_labels import LateLabels
 from clickleaf.stream.guard.guard import Guard
-from clickleaf.stream.guard.timeline import Period, Timeline
+from clickleaf.stream.guard.timeline import DAY, Period, Timeline
+from clickleaf.stream.late_outcomes import LateOutcomes
 from clickleaf.stream.raw_log import RawLog
-from clickleaf.stream.regrowth import Regrowth, RegrowthError
+from clickleaf.stream.regrowth import Regrowth, RegrowthError, Waited
 from clickleaf.stream.scored_rows import ScoredRows, score_impressions
 from clickleaf.stream.state.folder import StateFolder
 from clickleaf.stream.trainer import Trainer
@@ -31,6 +38,7 @@ from clickleaf.stream.troubles import Troubles
 from clickleaf.stream.waiting import Joiner, Spill
 
 _LONGEST_HOLD = 3 * 3600.0
+_VALUE_HALF_LIFE_DAYS = 30
 
 
 class Era(msgspec.Struct):
@@ -67,6 +75,10 @@ class Loop(msgspec.Struct):
     """Where others do the joining, the last row taken from each of their partitions."""
     fields: list[str] = []
     """Those that impressions have had, which another model may need."""
+    sample: DelaySample = msgspec.field(default_factory=DelaySample)
+    late: LateOutcomes = msgspec.field(default_factory=LateOutcomes)
+    caught: float = 1.0
+    """Where outcomes are followed past the window, the mean coverage of the last rows."""
 
     @classmethod
     def begin(cls, model: ClickModel, settings: StreamSettings) -> "Loop":
@@ -84,13 +96,20 @@ class Loop(msgspec.Struct):
     def settings(self) -> StreamSettings:
         return self.joiner.settings
 
+    @property
+    def delays(self) -> Delays | None:
+        return self.sample.fitted or self.model.delays
+
+    def late_labels(self, logged: Iterable[ScoredRows]) -> LateLabels | None:
+        return LateLabels.of(logged, self.delays, self.joiner.now or 0.0) if self.settings.late_outcomes else None
+
     def schema(self) -> Schema:
         """For reading events. The stream's own side tables hold for any model that it comes to have."""
         self.model.schema = self.model.schema.with_tables(self.settings.lookup)
         return self.model.schema
 
     def configure(self, settings: StreamSettings) -> None:
-        self.joiner.settings, self.joiner.hash_queue.horizon = settings, max(settings.horizon, settings.window)
+        self.joiner.settings, self.joiner.hash_queue.horizon = settings, settings.remembered_for
         self.regrowth = self.regrowth if settings.regrow else None
         if not settings.guard and self.trainer.learned_until:
             self.guard.switch_off(self.trainer.learned_until + 1e-6)
@@ -120,17 +139,19 @@ class Loop(msgspec.Struct):
         """Take in the events due before `now`, and learn from the impressions whose window has closed by then."""
         joiner, settings, trainer = self.joiner, self.settings, self.trainer
         before, missed = now if joiner.now is None else joiner.now, self._misses()
-        released = self._join(now, folder)
-        if released and (labelled := self._labelled(released)):
+        if labelled := self._labelled(self._join(now, folder), folder):
             self._guard_and_learn(labelled, self._misses() - missed, now, folder)
         elif self.model.history and trainer.logged and not self.held and not self._distrusted(now):
             self.model.history.known_until = now
         self._regrow(before, now, folder)
-        trainer.expire(now - settings.retention, settings.disk_bytes - self.raw.size, self.timeline, folder)
+        room = settings.disk_bytes - self.late.size
+        trainer.expire(now - settings.retention, room - self.raw.size, self.timeline, folder)
+        if self.model.values and now // DAY > before // DAY:
+            self.model.values.forget(0.5 ** ((now // DAY - before // DAY) / _VALUE_HALF_LIFE_DAYS))
         unneeded = (
             trainer.expired_until if trainer.log_files else now - settings.retention - _LONGEST_HOLD - settings.window
         )
-        self.raw.tend(unneeded or -np.inf, settings.disk_bytes / 2, trainer, folder)
+        self.raw.tend(unneeded or -np.inf, room / 2, trainer, folder)
         self.eras = [era for era in self.eras if any(file.rows <= era.until_row for file in trainer.log_files[:1])]
         self.timeline.forget(now - settings.retention)
         self.model.level = self.timeline.level()
@@ -158,15 +179,56 @@ class Loop(msgspec.Struct):
         periods = (period for period in self.timeline.periods if period.treatment == "set aside" and not period.ids)
         return [(period.start, period.end or np.inf) for period in periods if (period.end or np.inf) > after]
 
-    def _labelled(self, released: Released[ScoredRows]) -> ScoredRows:
-        scored, slots = released.impressions, released.slots
-        clicks = scored.rows.trials * ~np.isnan(released.delays)
-        scored.rows = replace(scored.rows, clicks=clicks, coverage=self.joiner.coverage)
+    def _labelled(self, released: Released[ScoredRows] | None, folder: StateFolder) -> ScoredRows | None:
+        """The released rows that were shown, and the corrections that are due."""
+        joiner, settings = self.joiner, self.settings
+        shown, late = self._shown(released) if released else None, joiner.late
+        parts = [shown[0]] if shown else []
+        if settings.late_outcomes:
+            corrections, late = self.late.step(self.model, shown, self.delays, joiner, folder)
+            parts += [corrections] if corrections else []
+        self.sample.add_late(late)
+        if settings.late_outcomes:  # a silence may be slowness, so no period is distrusted
+            self.sample.refit(joiner.now or 0.0, settings, self.model.delays)
+        else:
+            self.sample.refit(joiner.now or 0.0, settings, joiner.delays, self._distrusted())
+        if not parts:
+            return None
+        labelled = ScoredRows.concatenate(parts)
+        if self.model.values:
+            joiner.counts.bad_values += int(((labelled.rows.clicks > 0) & ~has_value(labelled.rows)).sum())
+        return labelled.take(np.argsort(labelled.time, kind="stable")) if parts[1:] else labelled
+
+    def _shown(self, released: Released[ScoredRows]) -> tuple[ScoredRows, U64] | None:
+        """With their labels and coverage, and their keys."""
+        joiner, scored, slots, late = self.joiner, released.impressions, released.slots, self.settings.late_outcomes
+        scored.rows = replace(scored.rows, clicks=scored.rows.trials * ~np.isnan(released.delays))
+        scored.rows.values = released.values if late or self.model.values else None
         scored.shown_at = slots
         if self.model.position_bias and (slots > 0).any():
             _move_to_slots(scored, slots, self.model.position_bias)
         usable = (slots != UNCONFIRMED) & (scored.rows.trials > 0)  # rows from before an `adopt` may lack its columns
-        return scored if usable.all() else scored.take(usable)
+        scored, keys, delays = (
+            scored if usable.all() else scored.take(usable),
+            released.keys[usable],
+            released.delays[usable],
+        )
+        if not scored:
+            return None
+        if late or (joiner.coverage < 1 and not self.settings.joined):
+            rows, codes = scored.rows, segment_codes(scored.rows)
+            self.sample.add(
+                SampledRows(keys, rows.time, delays, codes), 1 if late else joiner.hash_queue.remembered_share
+            )
+            if late:
+                rows.delays, rows.coverages = (
+                    delays,
+                    self.delays.coverage(codes, self.settings.window) if self.delays else None,
+                )
+                self.caught = float(np.mean(rows.coverage))
+            else:
+                rows.coverages = self.sample.coverages(codes, joiner.coverage)
+        return scored, keys
 
     def _guard_and_learn(self, released: ScoredRows, misses: F64, now: float, folder: StateFolder) -> None:
         self.held.append(released)
@@ -236,6 +298,8 @@ class Loop(msgspec.Struct):
             self.forget_leaves()
         if period and not self.regrowth and now // period > before // period:
             self.regrowth = Regrowth.plan(self.trainer, self.timeline, now, period, folder)
+            if self.regrowth and self.settings.late_outcomes:
+                self.regrowth.late = Waited(self.delays, now, self.late.dropped_until)
         return self.regrowth.start(folder) if self.regrowth else None
 
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from clickleaf.data.batch import Bags, Batch
+from clickleaf.data.batch import Batch
 from clickleaf.data.log import GROUP
 from clickleaf.data.parsing.arrow import plain_columns
 from clickleaf.data.parsing.chunk import Chunk, require_columns
-from clickleaf.data.schema import Column, Schema
 from clickleaf.features.grouping import group_reader
+from clickleaf.join.coverage import DelaySample
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.replay import replay
@@ -23,6 +23,7 @@ from clickleaf.stream.export import JoinedLog
 from clickleaf.stream.guard.guard import Guard
 from clickleaf.stream.guard.timeline import Timeline
 from clickleaf.stream.loop import Adoption, Era, Loop
+from clickleaf.stream.row_bytes import recast
 from clickleaf.stream.scored_rows import ScoredRows, score_rows
 from clickleaf.stream.state.folder import StateFolder
 from clickleaf.stream.trainer import Trainer
@@ -94,7 +95,7 @@ def _compare(model: ClickModel, is_new: bool, since: float, first_row: int, loop
             batch = model.schema.batch(chunk, labelled=False, time=rows.time)
             times = np.maximum.accumulate(np.maximum(rows.time, latest))  # a late row is replayed when it came
             passed = {"served": scored.served, GROUP: group_reader(model.schema, always=True)[GROUP](chunk)}
-            labels = {"clicks": rows.clicks, "trials": rows.trials, "coverage": rows.coverage}
+            labels = {"clicks": rows.clicks, "trials": rows.trials, "coverages": rows.coverages, "delays": rows.delays}
             yield replace(batch, time=times, serial=serial + np.arange(len(rows)), passthrough=passed, **labels)  # type: ignore[arg-type]
             latest, serial = times[-1], serial + len(rows)
 
@@ -124,7 +125,7 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
     loop.trainer.first_row, loop.trainer.expired_until = previous.logged, previous.expired_until
     timeline = Timeline.of(model)
     timeline.periods += [period for period in loop.timeline.periods if period.cause in ("operator", "gap")]
-    loop.guard = Guard(timeline, trips=loop.guard.trips)
+    loop.guard, loop.sample = Guard(timeline, trips=loop.guard.trips), DelaySample()
 
     def reread(rows: Batch, origin: I64 | None) -> Batch:
         assert origin is not None
@@ -132,7 +133,7 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
         with suppress(InputError):
             if kept.all():
                 return replace(model.schema.batch(_chunk_of(fields), labelled=False, time=rows.time), sequences=None)
-        return _recast(rows, old, model.schema)
+        return recast(rows, old, model.schema)
 
     def rescored(scored: ScoredRows) -> ScoredRows:
         return score_rows(model, reread(scored.rows, scored.origin), scored.served, scored.origin)
@@ -141,24 +142,3 @@ def _switch_to(model: ClickModel, loop: Loop, folder: StateFolder) -> None:
     loop.spill.change(rescored, previous, loop.trainer, folder)
     for impressions in joiner.impressions.buffered:
         impressions.rows = reread(impressions.rows, impressions.origin)
-
-
-def _recast(batch: Batch, old: Schema, new: Schema) -> Batch:
-    """For rows whose raw fields are gone. If the model needs another column, they are joined but not learned."""
-
-    def places(was: list[Column], now: list[Column]) -> list[int]:
-        known = {(column.number_name, column.seed): place for place, column in enumerate(was)}
-        return [known.get((column.number_name, column.seed), -1) for column in now]
-
-    numbers, keys = places(old.number_columns, new.number_columns), places(old.key_columns, new.key_columns)
-    same_bags = old.bag_columns == new.bag_columns
-    whole = -1 not in numbers + keys and (same_bags or not new.bag_columns)
-    return replace(
-        batch,
-        numbers=np.vstack([batch.numbers, np.full(len(batch), np.nan)])[numbers],
-        keys=np.vstack([batch.keys, np.ones(len(batch), np.uint64)])[keys],
-        bags=batch.bags if same_bags else Bags.empty(len(batch)),
-        trials=batch.trials * whole,
-        offset=np.zeros(len(batch)),
-        history=np.empty((0, len(batch)), np.float32),
-    )

@@ -5,16 +5,19 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
+import numpy as np
 
 from clickleaf.data.batch import Batch
+from clickleaf.data.outcomes.delays import Delays
 from clickleaf.data.storage.partitioned_log import PartitionedLog
-from clickleaf.metrics import losses, observed
+from clickleaf.metrics import losses, sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.parallel import die_with_parent
+from clickleaf.stream.final_labels import LateLabels
 from clickleaf.stream.guard.timeline import Timeline
 from clickleaf.stream.scored_rows import training_examples
 from clickleaf.stream.state.folder import StateFolder
@@ -32,6 +35,14 @@ class RegrowthError(Exception):
     pass
 
 
+class Waited(msgspec.Struct):
+    """What is known of late outcomes when a regrowth starts."""
+
+    delays: Delays | None
+    now: float
+    dropped_until: float | None
+
+
 class Regrowth(msgspec.Struct, dict=True):
     """It starts and ends at fixed event times, so the result does not depend on how long growing takes."""
 
@@ -40,6 +51,7 @@ class Regrowth(msgspec.Struct, dict=True):
     timeline: Timeline
     """As it was at the start."""
     decide_at: float
+    late: Waited | None = None
 
     @classmethod
     def plan(
@@ -101,14 +113,14 @@ class Regrowth(msgspec.Struct, dict=True):
             candidate.learn(training_examples(candidate, batch))
         live = trainer.model
         candidate.history, candidate.rows, candidate.files = live.history, live.rows, live.files
-        candidate.learned_at = live.learned_at
+        candidate.learned_at, candidate.delays, candidate.values = live.learned_at, live.delays, live.values
         trainer.model = candidate
         trainer.mark(folder, trainer.learned_until or self.point.time)
         return True
 
 
 def _loss(model: ClickModel, batch: Batch) -> float:
-    return float(losses(observed(model.score(batch), 1.0, batch.coverage), batch.clicks, batch.trials).sum())
+    return float(losses(sigmoid(model.score(batch)), *batch.true_counts()).sum())
 
 
 def _grow(path: str, job_name: str) -> None:
@@ -119,7 +131,11 @@ def _grow(path: str, job_name: str) -> None:
     job: Regrowth = folder.fetch(job_name, Regrowth)
     live: ClickModel = folder.fetch(job.point.name, ClickModel)
     schema = msgspec.structs.replace(live.schema, config=msgspec.structs.replace(live.config, baseline=None))
-    rows = Trainer(live, log_files=job.log_files).rows_after(0, job.timeline, folder)
+    logged = partial(Trainer(live, log_files=job.log_files).rows_after, 0, job.timeline, folder)
+    rows = logged()
+    if late := job.late:
+        labelled = map(LateLabels.of(logged(), late.delays, late.now), rows)
+        rows = filter(len, (scored.take(scored.time > (late.dropped_until or -np.inf)) for scored in labelled))
     with PartitionedLog.of((batch.rows for batch in rows), live.config.memory_bytes // 3) as partitions:
         try:
             candidate = fit_clicks(schema, partitions, Checkpoints(), live)

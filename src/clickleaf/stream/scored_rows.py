@@ -11,7 +11,7 @@ from clickleaf.data.batch import Batch, in_pieces
 from clickleaf.data.columnar import Columnar
 from clickleaf.join.events import ParsedImpressions
 from clickleaf.model.click_model import ClickModel, HeadExamples
-from clickleaf.runtime.arrays import F64, I64, Array
+from clickleaf.runtime.arrays import F64, I64, Array, Bools
 
 
 class ScoredRows(Columnar):
@@ -27,6 +27,9 @@ class ScoredRows(Columnar):
     """Their numbers in the log of raw fields. Format 1 kept none."""
     shown_at: F64 | None = None
     """The slot that a server or a confirmation gave, counting from 1."""
+    number: I64 | None = None
+    row_time: F64 | None = None
+    """Where outcomes are followed past the window: each row's number, and for a correction the time of its row."""
 
     def __post_init__(self) -> None:
         if self.origin is None:
@@ -37,6 +40,13 @@ class ScoredRows(Columnar):
     @property
     def time(self) -> F64:
         return self.rows.time
+
+    @property
+    def corrections(self) -> Bools:
+        return np.zeros(len(self), bool) if self.row_time is None else ~np.isnan(self.row_time)
+
+    def without_corrections(self) -> "ScoredRows":
+        return self.take(~found) if (found := self.corrections).any() else self
 
     def without_leaves(self) -> "ScoredRows":
         """For rows that are to outlive the trees."""
@@ -71,12 +81,14 @@ def score_rows(model: ClickModel, unread: Batch, logged: F64, origin: I64 | None
 
 
 def training_examples(model: ClickModel, scored: ScoredRows) -> Iterator[HeadExamples]:
-    """Of the labelled rows that the model's sampling keeps."""
-    if (rows := model.sampled(scored.rows)) is not scored.rows:
-        scored = scored.take(np.searchsorted(scored.rows.serial, rows.serial))
-        scored.rows = rows
-    examples = partial(_examples, model)
-    yield from in_pieces(examples, scored, model.config.threads) if model.treatments else [examples(scored)]
+    """Of the labelled rows that the model's sampling keeps, and of all corrections."""
+    parts, examples = [scored], partial(_examples, model)
+    if model.config.keep_rows * model.config.keep_negatives < 1:
+        rows = model.sampled(scored.without_corrections().rows)
+        parts = [scored.take(np.searchsorted(scored.rows.serial, rows.serial)), scored.take(scored.corrections)]
+        parts[0].rows = rows
+    for part in filter(len, parts):
+        yield from in_pieces(examples, part, model.config.threads) if model.treatments else [examples(part)]
 
 
 def _examples(model: ClickModel, scored: ScoredRows) -> HeadExamples:

@@ -13,6 +13,7 @@ from clickleaf.stream.loop import Loop
 from clickleaf.stream.state.folder import StateFolder
 
 _COUNTERS = ("impressions", "positives", "late_clicks", "orphan_clicks", "duplicate_impressions", "duplicate_clicks")
+_COUNTERS += ("early_clicks", "expired_clicks", "unshown_clicks", "bad_values")  # type: ignore[assignment]
 _COUNTERS += ("late_impressions", "misdated_events", "dead_letters", "guard_trips", "tree_swaps")  # type: ignore[assignment]
 _HUNG_SECONDS = 8.0
 _GAUGES = ("waiting", "click_coverage", "recent_ne", "recent_calibration", "event_time", "lag_seconds", "level")
@@ -26,7 +27,8 @@ def status_of(loop: Loop, newest: float | None) -> dict[str, Any]:
     guard = "paused" if "operator" in causes else "tripped" if causes else "watching" if loop.settings.guard else "off"
     return msgspec.structs.asdict(joiner.counts) | {
         "waiting": joiner.hash_queue.waiting,
-        "click_coverage": joiner.coverage,
+        "click_coverage": loop.caught if loop.settings.late_outcomes else joiner.coverage,
+        "delays_unfinished": bool((delays := loop.delays or joiner.delays) and delays.open_ended),
         "late_impressions": joiner.late_impressions,
         "misdated_events": joiner.misdated_events,
         "dead_letters": joiner.dead_letters,

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from clickleaf.data.batch import PIECE_ROWS, at_least
-from clickleaf.metrics import entropy, losses, observed
+from clickleaf.metrics import entropy, losses, sigmoid
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime import parallel
 from clickleaf.stream.guard.timeline import Timeline
@@ -42,11 +42,8 @@ class RunningScores(msgspec.Struct):
     recent: tuple[float, ...] = (0.0,) * 4
 
     def add(self, scored: ScoredRows, elapsed: float) -> None:
-        batch = scored.rows
-        p = observed(scored.served, 1.0, batch.coverage)
-        sums = np.array(
-            [losses(p, batch.clicks, batch.trials).sum(), batch.trials.sum(), p @ batch.trials, batch.clicks.sum()]
-        )
+        p, (clicks, trials) = sigmoid(scored.served), scored.rows.true_counts()
+        sums = np.array([losses(p, clicks, trials).sum(), trials.sum(), p @ trials, clicks.sum()])
         self.overall = tuple((self.overall + sums).tolist())
         self.recent = tuple((np.array(self.recent) * 0.5 ** (elapsed / _SCORE_HALF_LIFE) + sums).tolist())
 
@@ -100,9 +97,11 @@ class Trainer(msgspec.Struct):
     def _learn(self, scored: ScoredRows, now: float) -> None:
         model = self.model
         jobs = [partial(model.learn, training_examples(model, scored))]
-        jobs += [partial(model.history.count, scored.rows, now)] if model.history else []
+        corrections, rows = scored.corrections, model.learn_values(scored.rows)
+        if model.history:  # which counted each trial in full at its window
+            jobs.append(partial(model.history.count, replace(rows, trials=rows.trials * ~corrections), now))
         parallel.side_by_side(operator.call, jobs, model.config.threads if len(scored) > PIECE_ROWS else 1)
-        model.rows, model.learned_at = model.rows + len(scored), now
+        model.rows, model.learned_at = model.rows + int((~corrections).sum()), now
 
     def name_for(self, kind: str) -> str:
         self.files_made += 1
@@ -139,7 +138,7 @@ class Trainer(msgspec.Struct):
             waiting = [p for p in timeline.open if p.treatment == "set aside" and p.start <= oldest.time]
             self.expired_until, waiting = oldest.time, waiting * (oldest.rows > self.first_row)
             for scored in rows_of([oldest], folder) if waiting else ():
-                for period, rows in timeline.covering(scored.rows):
+                for period, rows in timeline.covering(scored.without_corrections().rows):
                     period.expired += int(rows.sum()) * (period in waiting)
             self.log_files, self.points = self.log_files[1:], [p for p in self.points if p.rows >= oldest.rows]
 
@@ -177,7 +176,7 @@ class Trainer(msgspec.Struct):
         self.points = self.points[: self.points.index(point) + 1] if point else []
         rows_before = model.rows
         for scored in rows_of([f for f in self.own_files if f.rows <= first and f.time >= since], folder):
-            self._relearn(new.applied(scored.take(old.set_aside(scored.rows))), window)
+            self._relearn(new.applied(scored.take(old.left_out(scored))), window)
         outdated = model.rows > rows_before
         for scored in self.rows_after(first, new, folder):
             self._relearn(scored, window)

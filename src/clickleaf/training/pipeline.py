@@ -12,6 +12,7 @@ from clickleaf.training.plan import Plan
 from clickleaf.training.refit import refit
 from clickleaf.training.search import search
 from clickleaf.training.splitting import split_and_sample
+from clickleaf.training.values import fit_values
 
 
 def fit_clicks(
@@ -21,7 +22,9 @@ def fit_clicks(
     data = split_and_sample(schema, partitions)
     if not live:
         refuse_leaks(data.schema, data.sample)
+    values, bad_values = fit_values(data) if schema.config.value and not live else (None, 0)
     features = fit_features(data, checkpoints, live)
+    features.model.values, features.model.odd_outcomes.bad_values = values, bad_values
     plan = checkpoints.cached("plan", Plan, lambda: search(features, checkpoints))
     if not live:
         held_out = Scored(plan.steady.validation_logits, data.validation)

@@ -105,14 +105,15 @@ def _fit(log: Log, schema: Schema, checkpoint: PathLike | None) -> ClickModel | 
     else:
         with parallel.at_most(parallel.thread_count(config.threads)):
             model = _learn(log, schema, checkpoints)
-    model.schema = msgspec.structs.replace(model.schema, config=config)
+    model.schema = msgspec.structs.replace(model.schema, config=msgspec.structs.replace(config, as_of=None))
     return model
 
 
 def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | ClassModel:
     config = schema.config
     read: Callable[[Log], Iterator[Batch]] = partial(training_batches, schema)
-    needs_order = config.many_classes or config.time or config.position or (config.passes or 1) > 1
+    needs_order = config.many_classes or config.time or config.position or config.value or (config.passes or 1) > 1
+    cut = log.cut(schema)
     if config.recipe == "online" and not needs_order and not log.executor.remote:
         batches = at_least(4096, read(log))
         opening, long = single_pass.open_with(batches, config)
@@ -122,7 +123,11 @@ def _learn(log: Log, schema: Schema, checkpoints: Checkpoints) -> ClickModel | C
     with in_learning_order(log, read, config.memory_bytes // 4) as partitions:
         if config.many_classes:
             return fit_classes(schema, partitions, checkpoints)
-        return fit_clicks(schema, partitions, checkpoints)
+        model = fit_clicks(schema, partitions, checkpoints)
+    if cut:
+        model.delays = cut.delays
+        model.odd_outcomes = msgspec.structs.replace(cut.odd, bad_values=model.odd_outcomes.bad_values)
+    return model
 
 
 def _read_on(opening: deque[Batch], rest: Iterator[Batch], log: Log) -> Iterator[Batch]:

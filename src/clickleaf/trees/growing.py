@@ -32,7 +32,7 @@ class TreeRows(NamedTuple):
     base: F64
     """The true logit that the trees add to."""
     kept_negatives: float = 1.0
-    coverage: float = 1.0
+    coverage: F64 | float = 1.0
 
     def observed(self, scores: F64) -> F64:
         """The click rates that these rows should show, given the trees' scores."""
@@ -70,24 +70,29 @@ class _MissingClicks:
     """Log loss for LightGBM where some clicks were not caught. Unlike sampling, that is no shift of the logit."""
 
     kept_negatives: float
-    coverage: float
 
     def derivatives(self, scores: F64, data: Any) -> tuple[F32, F32]:
-        weights = data.get_weight()
+        weights, coverage = data.get_weight(), _coverage_of(data)
         slopes, curvatures = np.empty((2, len(scores)), np.float32)
-        _derive(scores, data.get_label(), self.kept_negatives, self.coverage, slopes, curvatures)
+        _derive(scores, data.get_label(), self.kept_negatives, coverage, slopes, curvatures)
         return (slopes, curvatures) if weights is None else (slopes * weights, curvatures * weights)
 
     def loss(self, scores: F64, data: Any) -> tuple[str, float, bool]:
-        p = observed(scores + np.log(self.kept_negatives), self.kept_negatives, self.coverage)
+        p = observed(scores + np.log(self.kept_negatives), self.kept_negatives, _coverage_of(data))
         loss = np.average(losses(p, data.get_label(), np.ones(1)), weights=data.get_weight())
         return "cross_entropy", float(loss), False
 
 
+def _coverage_of(data: Any) -> F64:
+    """A fold of a cross-validation has some rows of another dataset."""
+    coverage: F64 = data.coverage if data.used_indices is None else data.reference.coverage[data.used_indices]
+    return coverage
+
+
 @kernel()
-def _derive(scores: F64, shares: F32, kept_negatives: float, coverage: float, slopes: F32, curvatures: F32) -> None:
+def _derive(scores: F64, shares: F32, kept_negatives: float, coverages: F64, slopes: F32, curvatures: F32) -> None:
     for row in range(len(scores)):
-        odds = kept_negatives * np.exp(min(scores[row], LOGIT_LIMIT))
+        odds, coverage = kept_negatives * np.exp(min(scores[row], LOGIT_LIMIT)), coverages[row]
         uncaught = 1 + (1 - coverage) * odds  # 1 over the slope of the observed logit against the true one
         p = coverage * odds / (coverage * odds + kept_negatives * uncaught)
         slopes[row], curvatures[row] = (p - shares[row]) / uncaught, p * (1 - p) / uncaught**2
@@ -122,7 +127,7 @@ class Grower:
             "seed": seed,
             "verbosity": -1,
         } | (network or {})
-        self._missing_clicks = _MissingClicks(rows.kept_negatives, rows.coverage) if rows.coverage < 1 else None
+        self._missing_clicks = _MissingClicks(rows.kept_negatives) if np.any(rows.coverage < 1) else None
         self.data = self._dataset(rows)
         if not network:  # where bins are agreed on, once it is up
             self.data.construct()
@@ -131,9 +136,11 @@ class Grower:
         shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
         start = rows.base - np.log(rows.kept_negatives)
         weights = None if (rows.trials == 1).all() else rows.trials
-        return self.lightgbm.Dataset(
+        data = self.lightgbm.Dataset(
             rows.matrix.T, shares, reference, weights, init_score=start, params=self.settings | self._threading()
         )
+        data.coverage = np.full(len(shares), rows.coverage)
+        return data
 
     def _threading(self) -> dict[str, int]:
         """LightGBM has one count for the whole process, so all that runs at once must name the same."""
@@ -200,7 +207,7 @@ def grow_in_collective(
         "lambda_l2": _MOST_L2,
     }
     matrix, clicks, trials, base = (np.concatenate(arrays, axis=-1) for arrays in list(zip(*parts, strict=True))[:4])
-    coverage = float(np.average([part.coverage for part in parts], weights=[len(part.base) + 1e-9 for part in parts]))
+    coverage = np.concatenate([np.full(len(part.base), part.coverage) for part in parts])
     rows = TreeRows(matrix, clicks, trials, base, parts[0].kept_negatives, coverage)
     parts.clear()
     return Grower(rows, seed, rank.threads, coarse, network).grow(parameters, count).trees

@@ -8,7 +8,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
+from clickleaf.data.hashing import key_of, seed_of
 from clickleaf.data.parsing.arrow import as_text, fixed_width, from_spans, nulls, text_buffers
+from clickleaf.data.parsing.categories import read_keys
 from clickleaf.data.parsing.chunk import Cells
 from clickleaf.data.parsing.numbers import PER_SECOND, try_numbers
 from clickleaf.runtime.arrays import F64, Array
@@ -199,6 +201,19 @@ def read_times(cells: Cells, form: str | None, zone: str) -> F64:
         "is not a time. Use ISO 8601 or epoch seconds, or give the spelling with --time-format. "
         "A zone such as CST needs its --timezone.",
     )
+    return times
+
+
+def read_optional_times(cells: Cells, form: str | None, zone: str) -> F64:
+    """NaN where a cell is missing, or holds the 0 that some systems write for no time."""
+    missing = nulls(cells.array)
+    if not pa.types.is_temporal(cells.array.type):
+        seed = seed_of("")
+        missing = missing | np.isin(read_keys(cells, seed), [key_of(seed, text) for text in ("", "0", "NaT")])
+    times = np.full(len(cells), np.nan)
+    if len(rows := np.flatnonzero(~missing)):
+        given = replace(cells, array=cells.array.take(rows), locate=lambda row: cells.locate(int(rows[row])))
+        times[rows] = read_times(given, form, zone)
     return times
 
 

@@ -51,6 +51,7 @@ class StudyContext:
         self.config = config = schema.config
         if config.many_classes:
             raise InputError("The studies are of click models, not of a label with many classes.")
+        log.cut(schema)
         read = partial(training_batches, schema)
         with in_learning_order(log.read_as(config), read, config.memory_bytes // 3) as partitions:
             some = partial(sampling.some_rows, MOST_ROWS / partitions.rows, config.seed, "study")

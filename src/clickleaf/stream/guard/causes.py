@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clickleaf.data.batch import Batch
-from clickleaf.metrics import level_shift, losses, observed
+from clickleaf.metrics import level_shift, losses, sigmoid
 from clickleaf.runtime.arrays import F64
 from clickleaf.stream.guard.rates import CLICKS, EXPECTED, LATE, UNMATCHED, contrast, deviance
 from clickleaf.stream.guard.segments import MOST_COLUMNS
@@ -23,7 +23,7 @@ class Culprits(NamedTuple):
     reason: str
     broken: bool
     minor: bool
-    """They are a small part of the traffic."""
+    """They are a small part of the traffic, or their outcomes' delays may be all that differs."""
 
 
 def find_ids(timeline: Timeline, rows: Batch, expected: F64) -> Culprits | None:
@@ -48,13 +48,15 @@ def find_ids(timeline: Timeline, rows: Batch, expected: F64) -> Culprits | None:
                 f"Rows with {what} get {seen:,.0f} clicks where {wanted:,.0f} were expected. The rest are as usual."
             )
             broken = not 1 / IMPLAUSIBLE < seen / wanted < IMPLAUSIBLE
+            if rows.delays is not None:  # too few outcomes may be slow ones, and too many may be those coming at last
+                broken = bool((rows.clicks * (rows.coverage > 0))[np.isin(value, few)].sum() > IMPLAUSIBLE * wanted)
             best, found = (
                 apart,
                 Culprits(
                     Ids(place, tuple(keys[few].tolist()), bool(excess > 0)),
                     reason,
                     broken,
-                    wanted < others[1] * _UNEXPLAINED,
+                    rows.delays is not None or wanted < others[1] * _UNEXPLAINED,
                 ),
             )
     return found
@@ -74,7 +76,8 @@ def broken_plumbing(totals: F64, due: float, change: float, usual_misses: F64, r
     """What is broken, if anything. `due` is the clicks that the served level expects, and `change` is in the logit."""
     late = totals[LATE] - usual_misses[1] * totals[EXPECTED]
     missing, silent = due - totals[CLICKS], change < -np.log(IMPLAUSIBLE)
-    if lost_as_unmatched(totals, due, usual_misses):
+    # The slow outcomes of rows from before the stream match nothing either.
+    if lost_as_unmatched(totals, due, usual_misses) and (silent or rows.delays is None):
         return "Clicks match no impression, as when their ids or their clock are wrong,"
     if silent and late > missing / 2:
         return "Clicks come after the window, as when their clock is ahead,"
@@ -87,10 +90,7 @@ def broken_plumbing(totals: F64, due: float, change: float, usual_misses: F64, r
 
 def _fall_anywhere(rows: Batch, logits: F64) -> bool:
     """Whether the extra clicks pay no heed to p. People's go where clicks were likely already."""
-    p = observed(logits, 1.0, rows.coverage)
-    shifted = observed(logits + level_shift(logits, rows.clicks, rows.trials, 1.0, rows.coverage), 1.0, rows.coverage)
-    anywhere = p + (1 - p) * (rows.clicks.sum() - p @ rows.trials) / ((1 - p) @ rows.trials + 1e-12)
-    return bool(
-        2 * np.sum(losses(shifted, rows.clicks, rows.trials) - losses(anywhere, rows.clicks, rows.trials))
-        > _SIGNIFICANT
-    )
+    p, (clicks, trials) = sigmoid(logits), rows.true_counts()
+    shifted = sigmoid(logits + level_shift(logits, clicks, trials, 1.0, 1.0))
+    anywhere = p + (1 - p) * (clicks.sum() - p @ trials) / ((1 - p) @ trials + 1e-12)
+    return bool(2 * np.sum(losses(shifted, clicks, trials) - losses(anywhere, clicks, trials)) > _SIGNIFICANT)

@@ -45,7 +45,8 @@ class Guard(msgspec.Struct):
         self.features = self.features or FeatureShares.of(model)
         since = float(scored.time.min()) if self.watched_until is None else min(self.watched_until, until)
         self.watched_until = until
-        self._watch_features(self.features.shifts(scored.rows), since, until)
+        if shown := scored.without_corrections():
+            self._watch_features(self.features.shifts(shown.rows), since, until)
         self._watch_ids(scored, until)
         rates.add(self._totals(scored, misses), since, until)
         changing = {period.segment for period in timeline.open if period.cause == "rate"}

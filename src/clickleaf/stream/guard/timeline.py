@@ -112,6 +112,15 @@ class Timeline(msgspec.Struct, dict=True):
         covered = [rows for period, rows in self.covering(batch) if period.treatment == "set aside"]
         return np.asarray(np.any([np.zeros(len(batch), bool), *covered], axis=0))
 
+    def left_out(self, scored: ScoredRows) -> Bools:
+        """A correction also goes with its row."""
+        aside = self.set_aside(scored.rows)
+        if scored.row_time is None:
+            return aside
+        return aside | self.set_aside(
+            replace(scored.rows, time=np.where(scored.corrections, scored.row_time, scored.time))
+        )
+
     def excluded(self, time: F64) -> Bools:
         """By an operator, which holds under any model's columns."""
         spans = [(time >= p.start) & (time < (p.end or np.inf)) for p in self.periods if p.cause == "operator"]
@@ -124,7 +133,7 @@ class Timeline(msgspec.Struct, dict=True):
             scored = msgspec.structs.replace(
                 scored, rows=replace(scored.rows, offset=scored.rows.offset + np.sum(terms, axis=0))
             )
-        return scored.take(~aside) if (aside := self.set_aside(scored.rows)).any() else scored
+        return scored.take(~aside) if (aside := self.left_out(scored)).any() else scored
 
     def as_watched(self, scored: ScoredRows, segment: int | None = None) -> tuple[F64, Bools]:
         """The steady logits with all that is known added, and the rows that nothing else accounts for.

@@ -15,6 +15,7 @@ from clickleaf.model import file
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import PRIVATE_FILE, PRIVATE_FOLDER, TEMPORARY, PathLike, open_private, replacing, try_lock
 from clickleaf.stream.state.migration import from_format_1
+from clickleaf.stream.state.open_rows import OpenRows, as_system_errors
 
 _MOST_DEAD_LETTER_BYTES = 100 << 20
 _KEPT = re.compile(r"(regrown-from-)?(model|joined|waiting|raw)-\d{8}(\.job)?")
@@ -31,6 +32,8 @@ class StateFolder:
         self.checkpoint, self.model = self.path / "checkpoint", self.path / "model.clickleaf"
         self.status, self.dead_letters = self.path / "status.json", self.path / "dead-letters.jsonl"
         self.commands, self.kept = self.path / "commands", self.path / "kept"
+        self.open_rows_path = self.path / "open-rows.sqlite"
+        self._open_rows: OpenRows | None = None
         self.damaged: list[Path] = []
         """Kept files that could not be read, until the loop has told of them."""
         self._lock: IO[str] | None = None
@@ -76,7 +79,28 @@ class StateFolder:
         assert self._lock
         wait(self._writing)
         self._writing.clear()
+        self._close_open_rows()
         self._lock.close()
+
+    def open_rows(self, rows: int, outcomes: int) -> OpenRows:
+        """The counts are the checkpoint's."""
+        self._open_rows = self._open_rows or OpenRows(self.open_rows_path, rows, outcomes)
+        return self._open_rows
+
+    def commit_open_rows(self) -> None:
+        if self._open_rows:
+            with as_system_errors(self.open_rows_path):
+                self._open_rows.commit()
+
+    def discard_open_rows(self) -> None:
+        self._close_open_rows()
+        self.open_rows_path.unlink()
+        self.damaged.append(self.open_rows_path)
+
+    def _close_open_rows(self) -> None:
+        if self._open_rows:
+            self._open_rows.close()
+        self._open_rows = None
 
     def keep(self, name: str, state: Any) -> None:
         self.settle()

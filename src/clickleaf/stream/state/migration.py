@@ -29,8 +29,8 @@ def from_format_1(state: Any) -> Any:
 
 
 def _hash_queue(queue: Json) -> Json:
-    """An impression waited from its own time, and a click that waited had no slot."""
-    early = [queue["early_keys"], queue["early_time"], queue["early_time"] | {"fill": "nan"}]
+    """An impression waited from its own time, and a click that waited had no slot or value."""
+    early = [queue["early_keys"], queue["early_time"], *[queue["early_time"] | {"fill": "nan"}] * 2]
     return queue | {"queue": [*queue["queue"], queue["queue"][2]], "early": early}
 
 

@@ -1,0 +1,1 @@
+"""Outcomes that come late: how late, and what a log that was cut can say of them."""
