@@ -102,12 +102,14 @@ def devices() -> None:
 
 
 def talking_data() -> None:
+    """A final count is the one seen, over the share of the expected outcomes that were due by the cut."""
     path = data_folder() / "talkingdata" / "clicks.csv.gz"
     rows, errors = pd.read_csv(path, parse_dates=["click_time", "attributed_time"]), []
     for moment in pd.date_range(rows["click_time"].min(), rows["click_time"].max(), 9)[2:].floor("min"):
         model = clickleaf.train(path, "is_attributed", time="click_time", label_time="attributed_time", as_of=moment)
         known = rows[rows["click_time"] < moment]
-        counts = model.predict(known).sum(), (known["attributed_time"] <= moment).sum(), known["is_attributed"].sum()
+        final = model.predict(known).sum() / clickleaf.evaluate(model, path, as_of=moment).calibration
+        counts = final, (known["attributed_time"] <= moment).sum(), known["is_attributed"].sum()
         errors.append([abs(count - counts[2]) for count in counts[:2]])
     ours, uncorrected = np.sum(errors, axis=0)
     detail = f"{ours:.1f} against {uncorrected:.0f}, over {len(errors)} cuts"

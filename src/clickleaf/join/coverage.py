@@ -14,7 +14,7 @@ from clickleaf.runtime.arrays import F64, U32, U64, Bools
 Intervals = Sequence[tuple[float, float]]
 
 _MEMORY_SHARE, _MOST_OUTCOMES = 1 / 64, 50_000
-_NEW_SHARE, _LONGEST_PAUSE = 0.1, 6 * 3600.0
+_NEW_SHARE, _FEWEST_NEW, _LONGEST_PAUSE = 0.2, 20, 6 * 3600.0
 
 
 def overall_delays(ages: F64, delays: F64, window: float, horizon: float) -> Delays | None:
@@ -48,13 +48,14 @@ class DelaySample(msgspec.Struct):
     fitted_at: float = 0.0
     fitted_on: int = 0
     new_clicks: int = 0
+    """Both count late clicks."""
     size: int = 0
 
     def add(self, rows: SampledRows, most_share: float) -> None:
         self.share = min(self.share, most_share)
         if rows := rows.take(draw_of(rows.key) < self.share):
             self.rows.append(rows)
-            self.size, self.new_clicks = self.size + rows.nbytes, self.new_clicks + int((rows.delay >= 0).sum())
+            self.size += rows.nbytes
 
     def add_late(self, clicks: Clicks) -> None:
         if self.rows and len((clicks := clicks.take(draw_of(clicks.keys) < self.share)).keys):
@@ -64,7 +65,11 @@ class DelaySample(msgspec.Struct):
     def refit(self, now: float, settings: StreamSettings, prior: Delays | None, distrusted: Intervals = ()) -> None:
         """Only once there is enough that is new."""
         room = settings.memory_bytes * _MEMORY_SHARE
-        due = self.new_clicks > _NEW_SHARE * self.fitted_on or now > self.fitted_at + _LONGEST_PAUSE or self.size > room
+        due = (
+            self.new_clicks > _FEWEST_NEW + _NEW_SHARE * self.fitted_on
+            or now > self.fitted_at + _LONGEST_PAUSE
+            or self.size > room
+        )
         if not self.rows or not due:
             return
         rows = self._with_late_clicks(settings.horizon)
@@ -75,7 +80,7 @@ class DelaySample(msgspec.Struct):
             rows = rows.take(draw_of(rows.key) < self.share)
         clicked = rows.take((rows.delay >= 0) & outside(distrusted, rows.time))
         self.rows, self.late, self.size = [rows] if rows else [], [], rows.nbytes
-        self.fitted_at, self.fitted_on, self.new_clicks = now, len(clicked), 0
+        self.fitted_at, self.fitted_on, self.new_clicks = now, int((clicked.delay > settings.window).sum()), 0
         clicked = clicked.take(slice(None, None, len(clicked) // _MOST_OUTCOMES + 1))
         outcomes = Outcomes(clicked.codes, clicked.delay, now - clicked.time)
         self.fitted = Delays.fit(outcomes, settings.window, settings.horizon, prior)

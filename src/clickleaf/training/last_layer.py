@@ -10,10 +10,10 @@ from clickleaf.features.inputs import Inputs
 from clickleaf.features.rates import Cross
 from clickleaf.features.scaling import Scaler
 from clickleaf.learners import AnyLearner, learner_named
-from clickleaf.learners.base import LearnerSpec
+from clickleaf.learners.base import Examples, LearnerSpec
 from clickleaf.learners.logistic import PAPER_RATES
 from clickleaf.learners.online import Update, predict_then_learn
-from clickleaf.metrics import level_shift
+from clickleaf.metrics import LOGIT_LIMIT, level_shift
 from clickleaf.model.head import Encoder, Head, Layer
 from clickleaf.model.replay import labels_due
 from clickleaf.runtime import parallel, progress
@@ -109,7 +109,12 @@ class LastLayer:
                     logits = predict_then_learn(learner, Update(queries, due), queries)
                 else:
                     logits = learner.logits(queries)
-                    logits += level_shift(learner.logits(levelling), *levelling[6:10]) if levelling else 0
+                    if levelling:
+                        shift, loss = _levelled(learner.logits(levelling), levelling)
+                        # A quick learner can win on the last rows by unlearning the rest, and is not safe to freeze.
+                        if scale > 1 and loss > _levelled(levelling.base, levelling)[1]:
+                            return queries.trials * LOGIT_LIMIT, logits
+                        logits += shift
                 return losses_of(logits, queries), logits
 
             trial = replace(with_early_stopping(learner, examples, validate, most_passes), scale=scale)
@@ -126,6 +131,12 @@ class LastLayer:
             if _has_base(head):  # too high a rate would overfit the log's last hours
                 return search_rate(attempt, -1, 5, margin=2.5, threads=threads)
             return search_rate(attempt, -5, 5, threads=threads)
+
+
+def _levelled(logits: F64, rows: Examples) -> tuple[float, float]:
+    """The shift that makes their mean right, and their loss with it."""
+    shift = level_shift(logits, rows.clicks, rows.trials, rows.kept_negatives, rows.coverage)
+    return shift, float(losses_of(logits + shift, rows).sum())
 
 
 def _has_base(head: Head) -> bool:
