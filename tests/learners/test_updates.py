@@ -4,6 +4,7 @@ import copy
 import math
 from itertools import combinations, pairwise
 
+import numba
 import numpy as np
 import pytest
 from scipy.special import expit, log_expit
@@ -195,7 +196,12 @@ def test_wide_and_deep():
     assert np.corrcoef(moved.ravel(), of_vectors.ravel())[0, 1] > 0.85  # each row has its own AdaGrad rate
 
 
-@pytest.mark.filterwarnings("ignore:(?s).*reflected list")
+@numba.njit
+def forward_and_back(parameters, transposed, layers, x, logits, of_logits, gradients, of_inputs):
+    outputs = cross_network.cross_forward(parameters, layers, x, logits)
+    cross_network.cross_backward(transposed, layers, outputs, of_logits, gradients, of_inputs)
+
+
 @pytest.mark.parametrize(("rows", "inputs", "hidden"), [(1, 3, (4,)), (13, 20, (17, 3))])
 def test_cross_network(rows, inputs, hidden):
     random, layers = np.random.default_rng(3), cross_network.plan_layers(inputs, hidden)
@@ -216,9 +222,8 @@ def test_cross_network(rows, inputs, hidden):
         return (x * (part(0, x) + part(2, x + x * part(1, x)))).sum(axis=1) + part(3, x)[:, 0]
 
     found, transposed, gradients, of_inputs = map(np.zeros_like, (of_logits, parameters, parameters, x))
-    outputs = cross_network.cross_forward(parameters, layers, x, found)
     cross_network.transpose_all(parameters, layers, transposed)
-    cross_network.cross_backward(transposed, layers, outputs, of_logits, gradients, of_inputs)
+    forward_and_back(parameters, transposed, layers, x, found, of_logits, gradients, of_inputs)
     parameters, x = parameters.astype(float), x.astype(float)
     np.testing.assert_allclose(found, logits(parameters, x), atol=1e-3)
     np.testing.assert_allclose(gradients, slopes(lambda p: logits(p, x) @ of_logits, parameters), atol=2e-3)

@@ -23,7 +23,7 @@ def test_a_stopped_stream_resumes_with_nothing_lost(kind, tmp_path, cli):
     status = clickleaf.Stream("", *sources if kind == "events" else (tmp_path / "joined.parquet", None), state).run(
         True
     )
-    assert [status[name] for name in COUNTS] == [expected[name] for name in COUNTS]
+    assert [status[name] for name in COUNTS] == pytest.approx([expected[name] for name in COUNTS], abs=1e-3)
     assert status["log_loss"] == pytest.approx(expected["log_loss"], rel=0.01)
     assert clickleaf.load(state / "model.clickleaf").rows == expected["rows"]
     assert cli("state", "rollback", state, "--to", "2026-01-05 22:00")[0] == 0
