@@ -11,7 +11,10 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+environment = os.environ | {
+    "CLICKLEAF_DOCS": str(ROOT / "docs"),
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+}
 
 with tempfile.TemporaryDirectory() as folder:
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):

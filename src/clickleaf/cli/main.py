@@ -16,7 +16,7 @@ from clickleaf.runtime.errors import GateError, InputError, MissingExtraError, w
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS: list[Any] = [models.train, scoring.predict, scoring.evaluate, scoring.drift, models.update, models.inspect]
 _COMMANDS += [scoring.transform, models.snapshot, studying.explain, studying.study, studying.report, scoring.off_policy]
-_COMMANDS += [serving.serve, streaming.join, streaming.stream, tools.pagerank, tools.simulate, tools.demo]
+_COMMANDS += [serving.serve, streaming.join, streaming.stream, tools.pagerank, tools.simulate, tools.demo, tools.warm]
 for _command in _COMMANDS:
     app.command()(_command)
 app.add_typer(streaming.state_app, name="state")

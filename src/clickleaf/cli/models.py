@@ -44,12 +44,13 @@ def train(
     from clickleaf.data.readers.paths import name_of
     from clickleaf.model.description import describe_columns
     from clickleaf.training.checkpoints import remove_checkpoints
+    from clickleaf.training.precompiling import learners_compiling
     from clickleaf.training.train import fit, prepare
 
     if dry_run or out is None:
         schema = prepare(log)
         return _dry_run(log, schema, describe_columns(schema), json)
-    with log.on(cluster) as log:
+    with log.on(cluster) as log, learners_compiling(log.config):
         schema = prepare(log)
         print_columns(describe_columns(schema), sys.stderr if json else sys.stdout)
         model = fit(log, schema, folder := checkpoint or f"{name_of(out) if is_url(out) else out}.checkpoint")

@@ -83,3 +83,10 @@ def pagerank(
     write_tables(
         [pa.table({"node": result.nodes.take(from_numpy(order)), "rank": from_numpy(result.ranks[order])})], out
     )
+
+
+def warm() -> None:
+    """Compile the kernels now, so that no later command waits for them. For images and read-only hosts."""
+    from clickleaf.cli.warming import warm_up
+
+    print(f"The kernels are in {warm_up()}.")

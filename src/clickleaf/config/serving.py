@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from clickleaf.config.options import option
+from clickleaf.config.options import DURATION, option
 from clickleaf.config.training import Lookups
 from clickleaf.runtime.errors import without_secrets
 
@@ -31,6 +31,8 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     ) = None
     host: Annotated[str, option("H", "Any address but loopback needs a token in CLICKLEAF_TOKEN.")] = "127.0.0.1"
     port: Annotated[int, option("N", "The port to listen on.", ge=1, le=65535)] = 8000
+    socket: Annotated[str, option("PATH", "Listen on this Unix socket, and on no port.")] | None = None
+    deadline: Annotated[float, option(DURATION, "Drop a request to score that has taken this long.")] | None = None
     workers: Annotated[int, option("N", "Processes. They share one copy of the model.", ge=1)] = 1
     then: Annotated[str, option("MODEL", "A model of conversions after a click. Scores take in both.")] | None = None
     catalog: Annotated[str, option("FILE", "Items by item_id, with their features and perhaps a bid.")] | None = None
@@ -55,7 +57,7 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def private(self) -> bool:
-        return is_loopback(self.host)
+        return bool(self.socket) or is_loopback(self.host)
 
     def of_conversions(self) -> "ServerSettings | None":
         """The `then` model is kept and taught like the first, on its own events. A click confirms its row."""

@@ -57,12 +57,12 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
             disorder = 0.0 if options.get("joined") else min(window, _MOST_DISORDER)
             interval = min(max(window / 2, 0.1), _LONGEST_INTERVAL)
             slow = bool(config.label_time or options.get("late_outcomes") or window >= _DAY)
-            horizon = seconds(options.get("horizon") or config.horizon or (SLOW_HORIZON if slow else "1d"))
-            late = (slow or horizon > _DAY) and not options.get("joined")
-            timing = {"window": window, "interval": interval, "disorder": disorder, "horizon": horizon}
-            timing["retention"] = max(_WEEK, horizon * late)
-            defaults = cls(**timing, memory=config.memory, late_outcomes=late)  # type: ignore[arg-type]
+            horizon = seconds(config.horizon or (SLOW_HORIZON if slow else "1d"))
+            defaults = cls(window=window, interval=interval, disorder=disorder, horizon=horizon, memory=config.memory)
         settings = parse(cls, msgspec.structs.asdict(before or defaults) | options)
+        if before is None and (slow or settings.horizon > _DAY) and not settings.joined:
+            retention = settings.retention if "retention" in options else max(settings.retention, settings.horizon)
+            settings = msgspec.structs.replace(settings, late_outcomes=True, retention=retention)
         if before and (settings.window, settings.key) != (before.window, before.key):
             raise InputError("--window and --key are fixed for the life of a --state folder. Use a new one.")
         if before and settings.joined != before.joined:

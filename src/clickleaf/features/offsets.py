@@ -40,9 +40,10 @@ class PositionBias(msgspec.Struct):
             raise InputError(f"Column {schema.config.position!r} must hold from 1 to {MAX_SLOTS} different positions.")
         rows, clicks, trials = len(sample), sample.clicks, sample.trials
         offsets, _, hashes, values = Inputs.plan(schema, sample, [], 0)(sample, np.empty((0, rows), np.int32))
-        used = np.bincount(hashes := hashes & (2**18 - 1)) > 0
+        places = hashes & (2**18 - 1)
+        used = np.bincount(places) > 0
         features = sparse.csr_array(
-            (values.astype(np.float64), (np.cumsum(used) - 1)[hashes], offsets), (rows, used.sum())
+            (values.astype(np.float64), (np.cumsum(used) - 1)[places], offsets), (rows, used.sum())
         )
         design = sparse.hstack([sparse.csr_array((np.ones(rows), slot, np.arange(rows + 1))), features], "csr")
         ridge = np.where(np.arange(design.shape[1]) < len(positions), _SLOT_RIDGE, _RIDGE)

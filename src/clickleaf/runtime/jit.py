@@ -6,15 +6,17 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import caching, event, registry
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from clickleaf.runtime import progress
+from clickleaf.runtime.callees import Callee
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,43 +28,92 @@ def kernel(*, reorder: bool = False, allocates: bool = False) -> Callable[[Funct
     """`reorder` lets float sums vectorise. Kernels that do not allocate skip reference counting."""
 
     def compile_lazily(function: Function) -> Function:
-        compiled = numba.njit(
-            function,
-            nogil=True,
-            error_model="numpy",
-            fastmath=_REORDERING if reorder else False,
-            forceinline=not allocates,
-            _nrt=allocates,
-        )
-        folder = _cache_folder(function.__module__)
-        if folder and not numba.config.DISABLE_JIT:
-            users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            compiled._cache = _QuickCache(function)
-            numba.config.CACHE_DIR = users_folder
+        if numba.config.DISABLE_JIT:
+            return function
+        options = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
+        options |= {"fastmath": _REORDERING if reorder else False, "forceinline": not allocates}
+        compiled = _Kernel(function, targetoptions=options)
+        if _cache_folder(function.__module__):
+            compiled._cache = _Cache(function)
         return cast(Function, compiled)
 
     return compile_lazily
 
 
-class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
-    """Numba's own starts its whole compiler before it loads a kernel, which was a third of a short command."""
+class _Kernel(registry.CPUDispatcher):  # type: ignore[misc]
+    """Python calls this, and kernels call its `Callee`."""
+
+    @functools.cached_property
+    def _callee(self) -> Callee:
+        return Callee(self.py_func, self.targetoptions)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._callee._numba_type_
+
+    def compile(self, signature: Any) -> Any:
+        """A process that needs what another is compiling waits for it, and then finds it in the cache."""
+        with global_compiler_lock, ExitStack() as held:
+            if folder := _cache_folder(self.__module__):
+                with suppress(OSError, ImportError):
+                    import fcntl
+
+                    fcntl.flock(held.enter_context((folder / f"{self.__name__}.lock").open("w")), fcntl.LOCK_EX)
+            return super().compile(signature)
+
+
+class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
+    """Numba's own refuse a folder that cannot be written, as an image's often cannot."""
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> "_Locator":
+        locator = cls(function, file)
+        locator._cache_path = str(_cache_folder(function.__module__))
+        return locator
+
+    def get_source_stamp(self) -> int:
+        """The folder's name has it."""
+        return 0
+
+
+class _Store(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = [_Locator]
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _Store
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own starts its whole compiler first, which was a third of a short command."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+def cache_home() -> Path:
+    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(home).expanduser() / "clickleaf"
+
+
+def is_uncompiled(module: str) -> bool:
+    """Whether the module has a cache that could be written, and nothing in it."""
+    folder = _cache_folder(module)
+    return bool(folder and os.access(folder, os.W_OK) and not any(folder.glob("*.nbi")))
 
 
 @functools.cache
 def _cache_folder(module: str) -> Path | None:
     """Numba's cache overlooks changed callees and constants in other files, and the bounds flag; this name does not."""
-    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     digest = hashlib.sha256(sources_digest(module) + str(numba.config.BOUNDSCHECK).encode()).hexdigest()
     try:
-        folder = Path(home).expanduser() / "clickleaf" / f"{module}-{digest[:16]}"
+        folder = cache_home() / f"{module}-{digest[:16]}"
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder if os.access(folder, os.R_OK | os.X_OK) else None
 
 
 @functools.cache

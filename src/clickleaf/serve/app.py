@@ -13,24 +13,26 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+import clickleaf
 from clickleaf.config.serving import is_loopback, token
-from clickleaf.data.readers.paths import name_of
 from clickleaf.model.description import describe_columns
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.parallel import die_with_parent
-from clickleaf.serve import instruments, messages, openapi
+from clickleaf.serve import deadlines, instruments, messages, openapi, tensors
 from clickleaf.serve.status import FOLDER_VARIABLE
 from clickleaf.serve.worker import NotLoggingError, Worker
 
 Handler = Callable[[Request], Awaitable[Response]]
 _LONGEST_QUEUE_SECONDS = 1.0
 _PAGE_POLICY = "default-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'"
+_JSON_LENGTH, _INFERENCE = "inference-header-content-length", msgspec.json.Decoder(tensors.Inference)
 log = logging.getLogger("clickleaf")
 
 
@@ -83,9 +85,64 @@ class Service:
                     methods=["POST"],
                 )
             )
+        routes += self._inference_routes(pages)
         if worker.settings.demo:
             routes.append(Route("/demo/clicks", self._guarded("/demo/clicks", self._toggle_clicks), methods=["POST"]))
         return routes
+
+    def _inference_routes(self, pages: dict[str, Callable[[], Response]]) -> list[Route]:
+        """The Open Inference Protocol."""
+        server = {"name": "clickleaf", "version": clickleaf.__version__, "extensions": ["binary_tensor_data"]}
+        plain = {"/v2": lambda: _json(server)} | {f"/v2{path}": pages[path] for path in pages if "/health/" in path}
+        routes = [Route(path, self._guarded(path, _getting(make))) for path, make in plain.items()]
+        for ending, handle in (("", self._metadata), ("/ready", self._model_ready), ("/infer", self._infer)):
+            guarded, methods = self._guarded(f"/v2/models{ending}", handle), ["POST" if ending == "/infer" else "GET"]
+            routes += [
+                Route(f"/v2/models/{{name}}{part}{ending}", guarded, methods=methods)
+                for part in ("", "/versions/{version}")
+            ]
+        return routes
+
+    def _require_named(self, request: Request) -> None:
+        name, version = self.worker.name, self.worker.ranker.version
+        if request.path_params["name"] != name or request.path_params.get("version", version) != version:
+            raise RefusalError(404, f"This server has the model {name!r}, in version {version}.")
+
+    async def _model_ready(self, request: Request) -> Response:
+        self._require_named(request)
+        return _json({"name": self.worker.name, "ready": True})
+
+    async def _metadata(self, request: Request) -> Response:
+        self._require_named(request)
+        worker = self.worker
+        inputs = {
+            one["name"]: one for ranker in worker.rankers() for one in tensors.describe_inputs(ranker.model.schema)
+        }
+        outputs = [{"name": name, "datatype": tensors.NUMBER, "shape": [-1]} for name in worker.outputs()]
+        about = {"name": worker.name, "versions": [worker.ranker.version], "platform": "clickleaf"}
+        return _json(about | {"inputs": list(inputs.values()), "outputs": outputs})
+
+    async def _infer(self, request: Request) -> Response:
+        self._require_named(request)
+        stated = request.headers.get(_JSON_LENGTH, "")
+        if "content-encoding" in request.headers:
+            raise RefusalError(415, "Send the body uncompressed.")
+        message, binary = await self._read(request, _INFERENCE, int(stated) if stated.isdecimal() else None)
+        self._begin_deadline(request, message.parameters.timeout / 1e6)
+        version, figures = self.worker.infer(tensors.read_tensors(message, np.frombuffer(bytearray(binary), np.uint8)))
+        text, binary = tensors.write_outputs(
+            message, {"model_name": self.worker.name, "model_version": version}, figures
+        )
+        if not binary:
+            return Response(text, media_type="application/json")
+        return Response(text + binary, 200, {_JSON_LENGTH: str(len(text))}, "application/octet-stream")
+
+    def _begin_deadline(self, request: Request, own: float = 0.0) -> None:
+        try:
+            stated = float(request.headers.get(deadlines.HEADER, 0)) / 1000
+        except ValueError:
+            raise RefusalError(422, "The header Deadline-Ms must be a number.") from None
+        deadlines.begin(request.scope[deadlines.ARRIVED], stated or own or self.worker.settings.deadline)
 
     def _activity(self) -> dict[str, Any]:
         status, settings = self.worker.status(), self.worker.settings
@@ -102,7 +159,7 @@ class Service:
         ranker, status, settings = worker.ranker, worker.status(), worker.settings
         then = worker.then and self._model(worker.then)
         return {
-            "name": settings.name or Path(name_of(settings.model)).stem,
+            "name": worker.name,
             "model": ranker.version,
             "age_seconds": time.time() - status.loaded_at,
             "rows": ranker.model.rows,
@@ -124,13 +181,16 @@ class Service:
         async def guarded(request: Request) -> Response:
             started = time.perf_counter()
             try:
-                if not path.startswith("/health"):
+                if "/health/" not in path:
                     self._admit(request, path)
                 response = await handle(request)
             except RefusalError as refusal:
                 response = refusal.response
             except (InputError, NotLoggingError) as error:
                 response = _json(messages.Problem(str(error)), 422 if isinstance(error, InputError) else 409)
+            except deadlines.DeadlineError as error:
+                instruments.DEADLINES_MISSED.inc()
+                response = _json(messages.Problem(str(error)), 504)
             except OSError as error:
                 log.error("events not stored", extra={"fields": {"error": str(error)}})
                 response = _json(messages.Problem("The event could not be stored. Try again."), 503)
@@ -149,7 +209,9 @@ class Service:
                     offered = base64.b64decode(offered).partition(b":")[2]
             if not hmac.compare_digest(offered, self._token):
                 raise RefusalError(401, "Send the token, as `Authorization: Bearer TOKEN`.", www_authenticate="Basic")
-        elif not is_loopback((host := headers.get("host", "localhost")).rpartition(":")[0] or host):
+        elif not self.worker.settings.socket and not is_loopback(
+            (host := headers.get("host", "localhost")).rpartition(":")[0] or host
+        ):
             raise RefusalError(403, "Without a token, this server answers to localhost only.")  # against DNS rebinding
         if request.method == "POST":
             own_page = path == "/demo/clicks" and headers.get("origin") == f"http://{headers.get('host')}"
@@ -162,21 +224,29 @@ class Service:
         async def post(request: Request) -> Response:
             if not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise RefusalError(415, "Send `Content-Type: application/json`.")
-            worked = time.thread_time()
-            try:
-                body = await _body(request)
-                # It has waited for the event loop to turn, or for other requests while its body came in.
-                if max(time.monotonic() - self._turned_at, time.thread_time() - worked) > _LONGEST_QUEUE_SECONDS:
-                    raise RefusalError(503, "The server is overloaded.", retry_after="1")
-                message = decoder.decode(body)
-            except RecursionError:
-                raise RefusalError(422, "The body is nested too deeply.") from None
-            except (msgspec.DecodeError, UnicodeError, ClientDisconnect) as error:
-                raise RefusalError(422, str(error).replace("$.", "")) from None
+            message, _ = await self._read(request, decoder)
+            if kind in (messages.Rank, messages.Predict):  # an event is never dropped
+                self._begin_deadline(request)
             reply = await answer(message)
             return Response(status_code=202) if reply is None else _json(reply)
 
         return post
+
+    async def _read(
+        self, request: Request, decoder: msgspec.json.Decoder[Any], length: int | None = None
+    ) -> tuple[Any, bytes]:
+        """The message in the body, or in so many bytes of it, and the rest."""
+        worked = time.thread_time()
+        try:
+            body = await _body(request)
+            # It has waited for the event loop to turn, or for other requests while its body came in.
+            if max(time.monotonic() - self._turned_at, time.thread_time() - worked) > _LONGEST_QUEUE_SECONDS:
+                raise RefusalError(503, "The server is overloaded.", retry_after="1")
+            return decoder.decode(body[:length]), body[len(body) if length is None else length :]
+        except RecursionError:
+            raise RefusalError(422, "The body is nested too deeply.") from None
+        except (msgspec.DecodeError, UnicodeError, ClientDisconnect) as error:
+            raise RefusalError(422, str(error).replace("$.", "")) from None
 
 
 def _getting(make: Callable[[], Response]) -> Handler:

@@ -1,8 +1,12 @@
 """Dropping clients that stall. Uvicorn itself waits for ever, unless a connection is idle between requests."""
 
 import asyncio
+import time
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from clickleaf.serve.deadlines import ARRIVED
 
 STALLED_SECONDS, DRAINING_SECONDS = 20.0, 3.0
 
@@ -14,6 +18,10 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._requested_at = self.loop.time()
         self._check = self.loop.call_later(STALLED_SECONDS, self._drop_if_stalled)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        cast(dict[str, float], self.scope)[ARRIVED] = time.monotonic()
 
     def on_message_complete(self) -> None:
         self._requested_at = self.loop.time()

@@ -31,6 +31,7 @@ MISSING, UNSEEN = (
     for what in ("missing", "unseen")
 )
 EVENTS_DROPPED = Counter("clickleaf_events_dropped", "For want of room, or too large for the broker", registry=None)
+DEADLINES_MISSED = Counter("clickleaf_deadlines_missed", "Requests that were dropped for it", registry=None)
 SHADOW_DIFFERENCE = Summary("clickleaf_shadow_difference", "Mean absolute difference of the shadow's p", registry=None)
 SHADOW_FAILURES = Counter("clickleaf_shadow_failures", "Requests that the shadow could not score", registry=None)
 

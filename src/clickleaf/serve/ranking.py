@@ -84,10 +84,14 @@ class Ranker:
 
     def with_time(self, row: Row) -> Row:
         """A row that gives no time is scored as of now."""
-        name, history = self.model.config.time, self.model.history
+        name = self.model.config.time
         if not name or name in map(self.model.schema.own_name, row):
             return row
-        return {**row, name: max(time.time(), (history and history.known_until) or 0) if history else time.time()}
+        return {**row, name: self.now()}
+
+    def now(self) -> float:
+        history = self.model.history
+        return max(time.time(), history.known_until or 0) if history else time.time()
 
     def predict(self, rows: list[Row], show: Callable[[ClickModel, Batch, F64], None] = lambda *_: None) -> F64:
         if not rows:

@@ -12,7 +12,7 @@ from clickleaf.data.records import plain_batch
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.errors import InputError, shown
 
-DEEPEST, _MOST_ENTRIES = 4, 5_000_000
+DEEPEST, MOST_ENTRIES = 4, 5_000_000
 _ABSENT = object()
 
 
@@ -34,9 +34,9 @@ def batch_of(schema: Schema, rows: Sequence[Mapping[str, Any]], shared: Mapping[
 
 def _require_bounded(schema: Schema, rows: int, context: Mapping[str, Any], what: str) -> None:
     lists = (*(column.name for column in schema.bag_columns), *schema.vector_rows)
-    if (entries := rows * sum(_entries(context.get(name)) for name in lists)) > _MOST_ENTRIES:
+    if (entries := rows * sum(_entries(context.get(name)) for name in lists)) > MOST_ENTRIES:
         raise InputError(
-            f"The context's lists and words, times the {what}, are {entries:,}. The limit is {_MOST_ENTRIES:,}."
+            f"The context's lists and words, times the {what}, are {entries:,}. The limit is {MOST_ENTRIES:,}."
         )
 
 

@@ -7,7 +7,8 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -23,7 +24,7 @@ log = logging.getLogger("clickleaf")
 def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event], None] | None = None) -> None:
     """Until a signal stops it. Once it answers, `alongside` runs on a thread, with its folder and stop flag."""
     _check(settings)
-    with tempfile.TemporaryDirectory(prefix="clickleaf-") as name:
+    with tempfile.TemporaryDirectory(prefix="clickleaf-") as name, _unix_socket(settings.socket) as descriptor:
         folder, stopping = Path(name), threading.Event()
         by_folder = {folder: settings} | ({folder / CONVERSIONS: then} if (then := settings.of_conversions()) else {})
         for home, own in by_folder.items():
@@ -43,7 +44,9 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
             while not _answers(settings):
                 if stopping.wait(0.05):
                     return
-            log.info("serving", extra={"fields": {"url": f"http://{settings.host}:{settings.port}/"}})
+            log.info(
+                "serving", extra={"fields": {"url": settings.socket or f"http://{settings.host}:{settings.port}/"}}
+            )
             if alongside:
                 alongside(folder, stopping)
 
@@ -60,6 +63,7 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
                 factory=settings.workers > 1,
                 host=settings.host,
                 port=settings.port,
+                fd=descriptor,
                 workers=settings.workers,
                 http=connections.Connection,
                 log_config=None,
@@ -75,8 +79,32 @@ def serve(settings: ServerSettings, alongside: Callable[[Path, threading.Event],
                 thread.join()
 
 
+@contextmanager
+def _unix_socket(path: str | None) -> Iterator[int | None]:
+    """For its owner and group. One that a dead server left is replaced."""
+    if not path:
+        yield None
+        return
+    if Path(path).is_socket() and not _answers(ServerSettings(model="", socket=path)):
+        Path(path).unlink()
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(path)
+        except OSError as error:
+            raise InputError(f"Cannot listen at {path}: {error.strerror or error}.") from None
+        try:
+            Path(path).chmod(0o660)
+            yield listener.fileno()
+        finally:
+            Path(path).unlink(missing_ok=True)
+
+
 def _answers(settings: ServerSettings) -> bool:
     try:
+        if settings.socket:
+            with socket.socket(socket.AF_UNIX) as client:
+                client.connect(settings.socket)
+            return True
         socket.create_connection((settings.host, settings.port), timeout=1).close()
     except OSError:
         return False

@@ -83,7 +83,9 @@ class Supervisor:
         samples = (s for metric in instruments.registry(lambda: self.status).collect() for s in metric.samples)
         totals = np.zeros(2)
         for sample in samples:
-            if sample.labels.get("route") in ("/v1/rank", "/v1/predict") and sample.name.endswith(("_sum", "_count")):
+            if sample.labels.get("route") in ("/v1/rank", "/v1/predict", "/v2/models/infer") and sample.name.endswith(
+                ("_sum", "_count")
+            ):
                 totals[int(sample.name.endswith("_count"))] += sample.value
         (seconds, requests), self._latency = (totals - self._latency).tolist(), totals
         figures = {name: self.status.stream.get(name) for name in ("recent_ne", "recent_calibration", "click_coverage")}

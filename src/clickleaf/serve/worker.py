@@ -12,12 +12,14 @@ import numpy as np
 
 from clickleaf.config.serving import CONVERSIONS, ServerSettings
 from clickleaf.data.lookup import side_tables
+from clickleaf.data.readers.paths import name_of
 from clickleaf.join.event_format import ITEM, REQUEST, SHOWN_AT, TIME
 from clickleaf.join.events import VALUE
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
+from clickleaf.runtime.arrays import F64
 from clickleaf.runtime.errors import InputError
-from clickleaf.serve import instruments
+from clickleaf.serve import deadlines, instruments, tensors
 from clickleaf.serve.catalog import Catalog
 from clickleaf.serve.event_files import EventFile, NoRoomError
 from clickleaf.serve.events import encode_lines, impression_lines
@@ -74,6 +76,7 @@ class Worker:
         blank = dict.fromkeys(model.schema.required_features)
         for count in (1, 40):
             ranker.rank(Rank(candidates=[blank | {ITEM: n, "warm-up": 1} for n in range(count)]), self.settings.explore)
+        tensors.warm_up()
         if self._catalog and not self.settings.follows_clicks:
             ranker.rank(Rank(context=blank), self.settings.explore)
         return ranker
@@ -111,10 +114,35 @@ class Worker:
         p_conversion = then.predict(request.rows).tolist() if then else None
         return Predictions(ranker.version, p.tolist(), p_conversion, (then or ranker).values(request.rows))
 
+    def infer(self, inputs: dict[str, tensors.Tensor]) -> tuple[str, dict[str, F64]]:
+        """The model's version, and each output."""
+        rankers, rows = self.rankers(), tensors.row_count(inputs)
+        figures = dict.fromkeys(self.outputs(), np.empty(0))
+        for name, ranker in zip(("p", "p_conversion"), rankers if rows else (), strict=False):
+            batch = tensors.batch_of_tensors(ranker.model.schema, inputs, rows, ranker.now())
+            deadlines.check()
+            figures[name] = ranker.model.probabilities(batch)
+            if ranker is rankers[0]:
+                self._traffic.see(ranker.model, batch, figures[name])
+            if ranker is rankers[-1] and ranker.model.values:
+                figures["value"] = ranker.model.values(batch)
+        return rankers[0].version, figures
+
+    def rankers(self) -> list[Ranker]:
+        return [self.ranker, self.then.ranker] if self.then else [self.ranker]
+
+    def outputs(self) -> list[str]:
+        return ["p", *["p_conversion"] * bool(self.then), *["value"] * bool(self.rankers()[-1].model.values)]
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or Path(name_of(self.settings.model)).stem
+
     async def rank(self, request: Rank) -> Ranking:
         ranker, request_id = self.ranker, uuid.uuid4().hex if request.request_id is None else request.request_id
         then = self.then.ranker if self.then else None
         ranked = ranker.rank(request, self.settings.explore if request.explore is None else request.explore, then)
+        deadlines.check()
         if ranked:
             self._traffic.see(ranker.model, ranked.batch, ranked.p)
         if ranked and (self._impressions or self._shadow):

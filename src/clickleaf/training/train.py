@@ -30,6 +30,7 @@ from clickleaf.training import single_pass
 from clickleaf.training.checkpoints import Checkpoints, remove_checkpoints
 from clickleaf.training.many_classes import fit_classes
 from clickleaf.training.pipeline import fit_clicks
+from clickleaf.training.precompiling import learners_compiling
 from clickleaf.training.splitting import training_batches
 
 
@@ -48,7 +49,8 @@ def train(
 
     A long training keeps its progress in the folder `checkpoint`, and the same call resumes from there.
     """
-    with Log(data, configure(config, label=label, **options), since, until).on(cluster) as log:
+    configured = configure(config, label=label, **options)
+    with Log(data, configured, since, until).on(cluster) as log, learners_compiling(configured):
         model = fit(log, prepare(log), checkpoint)
     remove_checkpoints(checkpoint)
     return model

@@ -1,0 +1,45 @@
+"""On a first run, a second process compiles the learners while this one compiles what reads the log."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from clickleaf.config.training import Config
+from clickleaf.learners import learner_named
+from clickleaf.learners.base import Examples, LearnerSpec
+from clickleaf.learners.network import MINIBATCH
+from clickleaf.runtime import parallel
+from clickleaf.runtime.jit import is_uncompiled
+from clickleaf.training.recipes import recipe_for
+
+
+@contextmanager
+def learners_compiling(config: Config) -> Iterator[None]:
+    names = [*("dcn", "ffm") * recipe_for(config).members, *[config.learner] * (not config.many_classes)]
+    names = [name for name in names if is_uncompiled(learner_named(name).__module__)]
+    if not names or parallel.thread_count(config.threads) == 1:
+        yield
+        return
+    command = [sys.executable, "-P", "-m", __name__, *names]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as helper:
+        try:
+            yield
+        finally:
+            helper.kill()
+
+
+def _compile(name: str) -> None:
+    examples = Examples.dense_only(np.zeros((MINIBATCH, 0), np.float32), *np.ones((6, MINIBATCH)))
+    spec = LearnerSpec(Config(learner=name), np.ones(1, np.float32), np.zeros(1, np.int64), 0, 8, examples, np.empty(0))
+    learner = learner_named(name).create(spec)
+    learner.learn_pass(examples, 1)
+    learner.logits(examples)
+
+
+if __name__ == "__main__":
+    parallel.die_with_parent()
+    for _name in sys.argv[1:]:
+        _compile(_name)
