@@ -1,6 +1,5 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag clickleaf .
 FROM python:3.12-slim
-RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml constraints.txt README.md /source/
 COPY src /source/src
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[serve,kafka,redis]'

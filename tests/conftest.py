@@ -8,7 +8,7 @@ from services import broker_setting, kafka, redis_server  # noqa: F401
 
 import clickleaf
 
-os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # as clickleaf would, but some tests import LightGBM first
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # or LightGBM would crawl beside any busy process
 os.environ["XDG_STATE_HOME"] = (_STATE := tempfile.TemporaryDirectory()).name  # servers keep their spools there
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")

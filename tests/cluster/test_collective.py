@@ -1,7 +1,6 @@
 """Trees that grow across workers."""
 
 import contextlib
-import shutil
 import subprocess
 import sys
 
@@ -16,14 +15,6 @@ import clickleaf
 @pytest.fixture(scope="module")
 def later(later):
     return later.assign(note="", time="")
-
-
-def alone_on_a_network():
-    """LightGBM listens on every interface, so it gets a network that has only loopback."""
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("needs a network namespace")
-    return [*prefix, sys.executable, "-m", "clickleaf"]
 
 
 def tree_growers_under(pid):
@@ -42,7 +33,10 @@ def test_trees_grow_across_workers(disturbed, later, tmp_path):
     options = "--label", "click", "--recipe", "trees", "--memory", "0.02", "--tree-rows", "32000"
     options += "--cluster", "local:2", "--out", "model", *(("--trees", "500") if disturbed else ())
     with subprocess.Popen(
-        [*alone_on_a_network(), "train", "*.parquet", *options], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "clickleaf", "train", "*.parquet", *options],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as child:
         if disturbed:
             growers = wait_for(lambda: len(found := tree_growers_under(child.pid)) == 2 and found, 180)

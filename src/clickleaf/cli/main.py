@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -53,8 +53,6 @@ def main() -> None:
     notes.addFilter(logging.Filter("clickleaf"))
     logging.basicConfig(format="%(message)s", handlers=[notes])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and our matrices are small
-    if sys.argv[1:2] == ["train"]:  # LightGBM imports it if it can, which takes over half a second
-        sys.modules["sklearn"] = cast(Any, None)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     gc.set_threshold(200_000)  # imports make many objects and no garbage; collecting was a fifth of start-up
     status = run()

@@ -21,9 +21,11 @@ class ClusterError(OSError):
 class CollectiveRank(NamedTuple):
     """One copy's place in a program that runs on every worker at once."""
 
-    peers: list[str]
-    """Every copy's `host:port`, its own included."""
-    port: int
+    number: int
+    copies: int
+    address: tuple[str, int]
+    """Where the first copy listens, for those that know the `key`."""
+    key: bytes
     threads: int
 
 

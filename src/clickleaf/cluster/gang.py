@@ -8,6 +8,6 @@ from clickleaf.runtime.parallel import die_with_parent
 
 if __name__ == "__main__":
     die_with_parent()
-    program, given, rank = pickle.load(sys.stdin.buffer)
+    program, given = pickle.load(sys.stdin.buffer)
     with os.fdopen(int(sys.argv[1]), "wb") as result:
-        pickle.dump(program(given, rank), result)
+        pickle.dump(program(given), result)

@@ -75,11 +75,15 @@ def _column(records: Sequence[Any], shared: Mapping[str, Any], own: Any, name: s
 def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]) -> bool:
     if not names:
         return True
-    values = list(map(itemgetter(*names, names[0]), records))  # a second name makes even one value a tuple
-    packed = np.frombuffer(_encode(values) + bytes(8), np.uint8)
-    places = np.array([*(schema.plain_places[name] for name in names), (-1, -1)])
-    scratch = np.zeros(32, np.uint8)
-    plain = _unpack(packed, len(records), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
+    rows = map(itemgetter(*names), records) if len(names) > 1 else zip(map(itemgetter(*names), records))
+    return fill_plain(schema, batch, list(rows), names)
+
+
+def fill_plain(schema: Schema, batch: Batch, rows: list[tuple[Any, ...]], names: list[str]) -> bool:
+    """One row stands for all. False unless each value is plainly what its column takes."""
+    packed = np.frombuffer(_encode(rows) + bytes(8), np.uint8)
+    places, scratch = np.array([schema.plain_places[name] for name in names]), np.zeros(32, np.uint8)
+    plain = _unpack(packed, len(rows), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
     return plain and (scratch[_TEXT_BITS] < 128 or is_normal(packed.tobytes(), schema.rules > 1))
 
 

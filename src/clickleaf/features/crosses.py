@@ -1,8 +1,11 @@
 """Finding the crosses of two and three columns that a first model has missed."""
 
-import heapq
-from collections.abc import Sequence
+import threading
+from bisect import insort
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,14 @@ from clickleaf.runtime.jit import kernel
 
 _STRENGTH = 4.0  # stronger than for codes: most of a key's effect is in the first model already
 _LEAST_GAIN = 1.0  # in nats over the sample
-_PAIRS_EXTENDED = 12
+_PAIRS_EXTENDED, _REDONE_AT_ONCE = 12, 8
+_NEARLY = 0.8  # of the most that any other could gain, which is an old and so too high figure
+
+
+class _Trial(NamedTuple):
+    loss: float
+    cross: Cross
+    corrections: F32
 
 
 @kernel()
@@ -43,36 +53,32 @@ def screen_crosses(
     keys: U64, columns: Sequence[int], residuals: F32, curvatures: F32, most: int, threads: int | None
 ) -> list[Cross]:
     """The best crosses of `columns`. `residuals` are clicks minus their expectation, `curvatures` the variance."""
-    residuals = residuals.copy()
+    residuals, own = residuals.copy(), threading.local()
 
-    def trial(crosses: Sequence[Cross], corrections: F32) -> list[tuple[float, Cross, float]]:
-        table = RateTable.empty(1, 0, keys=len(residuals))
-        results = []
-        for cross in crosses:
-            table.slots.fill(0)
-            gain, multiple = _correct(
-                table.words, table.slots, cross_keys(keys, cross), residuals, curvatures, corrections
-            )
-            results.append((-gain, cross, multiple))
-        return results
+    def trial(cross: Cross) -> _Trial:
+        if not hasattr(own, "table"):
+            own.table = RateTable.empty(1, 0, keys=len(residuals))
+        own.table.slots.fill(0)
+        corrections, table = np.empty_like(residuals), own.table
+        gain, multiple = _correct(table.words, table.slots, cross_keys(keys, cross), residuals, curvatures, corrections)
+        return _Trial(-gain, cross, corrections * np.float32(multiple))
 
-    def ranked(crosses: list[Cross]) -> list[tuple[float, Cross]]:
-        groups = (crosses[span] for span in parallel.spans(len(crosses), 32))
-        trials = parallel.in_order(lambda group: trial(group, np.empty_like(residuals)), groups, threads)
-        return sorted(result[:2] for group in trials for result in group)
+    def ranked(crosses: Iterable[Cross]) -> list[tuple[float, Cross]]:
+        return sorted(pool.map(lambda cross: trial(cross)[:2], crosses))
 
-    pairs = ranked(list(combinations(sorted(columns), 2)))
-    extended = [pair for loss, pair in pairs[:_PAIRS_EXTENDED] if -loss > _LEAST_GAIN]
-    triples = {tuple(sorted((*pair, column))) for pair in extended for column in columns if column not in pair}
-    queue = sorted(pairs + ranked(sorted(triples)))
-    chosen: list[Cross] = []
-    corrections = np.empty_like(residuals)
-    # Greedy, so that ten variants of one cross do not crowd out the rest. Gains only fall, so few need redoing.
-    while queue and len(chosen) < most and -queue[0][0] > _LEAST_GAIN:
-        loss, cross, multiple = trial([heapq.heappop(queue)[1]], corrections)[0]
-        if queue and loss > queue[0][0]:
-            heapq.heappush(queue, (loss, cross))
-        elif -loss > _LEAST_GAIN:
-            chosen.append(cross)
-            residuals -= 0.5 * multiple * corrections * curvatures
+    with ThreadPoolExecutor(parallel.thread_count(threads)) as pool:
+        pairs = ranked(combinations(sorted(columns), 2))
+        extended = [pair for loss, pair in pairs[:_PAIRS_EXTENDED] if -loss > _LEAST_GAIN]
+        triples = {tuple(sorted((*pair, column))) for pair in extended for column in columns if column not in pair}
+        queue = sorted(pairs + ranked(triples))
+        chosen: list[Cross] = []
+        # Greedy, so that ten variants of one cross do not crowd out the rest. Gains only fall, so few need redoing.
+        while queue and len(chosen) < most and -queue[0][0] > _LEAST_GAIN:
+            best, *others = sorted(pool.map(trial, [cross for _, cross in queue[:_REDONE_AT_ONCE]]))
+            queue = sorted([*queue[_REDONE_AT_ONCE:], *(tried[:2] for tried in others)])
+            if queue and best.loss > _NEARLY * queue[0][0]:
+                insort(queue, best[:2])
+            elif -best.loss > _LEAST_GAIN:
+                chosen.append(best.cross)
+                residuals -= 0.5 * best.corrections * curvatures
     return chosen

@@ -13,10 +13,10 @@ from clickleaf.features.table import RateTable, find
 from clickleaf.features.variables import Variable
 from clickleaf.runtime.arrays import F32, F64, I32, I64, U8, U64, require, within
 from clickleaf.runtime.jit import kernel
-from clickleaf.runtime.parallel import spans
+from clickleaf.runtime.parallel import in_order, spans
 
 _LARGEST = 1e30
-_MOST_MEMBERS, _KEYS_AT_ONCE = 256, 1_000_000
+_MOST_MEMBERS, _KEYS_AT_ONCE = 256, 250_000
 
 
 class Treatments(msgspec.Struct, dict=True):
@@ -67,7 +67,7 @@ class Treatments(msgspec.Struct, dict=True):
             *(Variable(f"{name}_pagerank_{n}", (name,), "pagerank") for n, name in enumerate(ranked, 1)),
         ]
 
-    def matrix(self, batch: Batch, folds: U8 | None = None, pooled: bool = False) -> F32:
+    def matrix(self, batch: Batch, folds: U8 | None = None, pooled: bool = False, threads: int | None = 1) -> F32:
         """Shape (variables, rows). With `folds`, each row's codes come from the other folds' rows.
 
         `pooled` excepts very common values, for a matrix that trees are to grow on.
@@ -77,13 +77,13 @@ class Treatments(msgspec.Struct, dict=True):
         at = len(self.origins)
         centred_numbers(batch, self.origins, out[:at])
         impact, prevalence = out[at : at + 2 * coded].reshape(2, coded * rows)
-        for some in spans(coded, 1 + _KEYS_AT_ONCE // max(rows, 1)):
-            keys, cells = (
-                stack_crosses(batch.keys, self.crosses[some]).ravel(),
-                slice(some.start * rows, some.stop * rows),
-            )
-            left_out = None if folds is None else np.tile(folds, some.stop - some.start)
-            self.rates.codes(keys, left_out, impact[cells], prevalence[cells], pooled)
+
+        def code(some: slice) -> None:
+            keys, cells = stack_crosses(batch.keys, self.crosses[some]), slice(some.start * rows, some.stop * rows)
+            left_out = None if folds is None else np.tile(folds, len(keys))
+            self.rates.codes(keys.ravel(), left_out, impact[cells], prevalence[cells], pooled)
+
+        list(in_order(code, spans(coded, 1 + _KEYS_AT_ONCE // max(rows, 1)), threads))
         at += 2 * coded
         if self.bag_columns:
             summaries = out[at : at + len(BAG_SUMMARIES) * self.bag_columns]

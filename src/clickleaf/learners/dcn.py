@@ -93,7 +93,8 @@ class Dcn(Minibatched, tag="dcn"):
             scratch.gradients[:] = 0
             sparse = self.table, self.rates, self.embeddings, self.vector_rate
             deep = self.layers, self.averaged, self.adam, self._schedule(count)
-            share_tasks(partial(_learn, *sparse, *deep, examples, start, scratch, threads), threads)
+            work = partial(_learn, *sparse, *deep, examples, start, scratch, threads)
+            share_tasks(work, threads, count, shards, 2 * threads)
             self.steps, self.rows, start = self.steps + count, self.rows + count * size, start + count * size
         return start
 
@@ -202,13 +203,14 @@ def _learn(
     scratch: _Scratch,
     parts: int,
     counters: I64,
+    thread: int,
 ) -> None:
     """One thread's tasks. A minibatch has its shards' gradients, and then parts of the sparse step and of Adam's."""
     gradients, slopes, of_inputs = scratch
     shards, rows = len(gradients), len(slopes) // len(gradients)
     transposed, transposed_for = new_matrix(1, len(averaged))[0], -1
     while True:
-        step, task = next_task(counters, len(schedule), shards, 2 * parts)
+        step, task = next_task(counters, thread)
         if step < 0:
             return
         first = start + step * len(slopes)

@@ -6,7 +6,8 @@ to do all that again inside each caller. That doubles a first run's wait. Here i
 
 from typing import Any
 
-from numba.core import codegen, compiler, registry, types
+from numba.core import codegen, compiler, registry
+from numba.core.types.misc import unliteral
 
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -33,7 +34,7 @@ class Callee(registry.CPUDispatcher):  # type: ignore[misc]
         super().__init__(function, targetoptions=options, pipeline_class=_Compiler)
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
-        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+        return super().get_call_template(tuple(map(unliteral, arguments)), keywords)
 
     def add_overload(self, compiled: Any) -> None:
         """It has no entry point, which is what Numba knows a callee by, so its description stands for one."""

@@ -1,7 +1,8 @@
 """Numbered tasks that several threads take from within one kernel, where Python's own queues would be too slow.
 
-Tasks come in stages, and a stage begins once the one before it is done. Any thread takes any task, so a thread that
-the system has set aside holds up only the task that it has begun.
+Tasks come in rounds of two stages, and a stage begins once the one before it is done. A thread prefers the same tasks
+in each round, whose data its core still has. But it takes any, so one that the system has set aside holds up only the
+task that it has begun.
 """
 
 import sys
@@ -18,27 +19,32 @@ from clickleaf.runtime.arrays import I64
 from clickleaf.runtime.intrinsics import INT, address, operation
 from clickleaf.runtime.jit import kernel
 
-_TAKEN, _DONE = 0, 16  # on cache lines of their own
+_ROUNDS, _FIRST_STAGE, _SECOND_STAGE, _THREADS = range(4)
+_APART = 16  # what changes is on cache lines of its own
+_TAKEN, _DONE, _CLAIMS = _APART, 2 * _APART, 3 * _APART
 _WORD = ir.IntType(64)
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def share_tasks(work: Callable[[I64], None], threads: int) -> None:
-    """Call `work(counters)` on so many threads. It is to do each `next_task`, and then `finish_task`."""
-    counters = np.zeros(2 * _DONE, np.int64)
+def share_tasks(
+    work: Callable[[I64, int], None], threads: int, rounds: int, first_stage: int, second_stage: int
+) -> None:
+    """Call `work(counters, thread)` on so many threads. It is to do each `next_task`, and then `finish_task`."""
+    counters = np.zeros(_CLAIMS + _APART * (first_stage + second_stage), np.int64)
+    counters[: _THREADS + 1] = rounds, first_stage, second_stage, threads
 
-    def run() -> None:
+    def run(thread: int) -> None:
         try:
-            work(counters)
+            work(counters, thread)
         except BaseException:
             counters[_TAKEN] = 1 << 62  # or the others would wait for its task for ever
             raise
 
     if threads == 1:
-        return run()
+        return run(0)
     with ThreadPoolExecutor(threads - 1) as pool:
-        helpers = [pool.submit(run) for _ in range(threads - 1)]
-        run()
+        helpers = [pool.submit(run, thread) for thread in range(1, threads)]
+        run(0)
     for helper in helpers:
         helper.result()
 
@@ -80,17 +86,22 @@ def _give_way(typing: Any) -> Any:
 
 
 @kernel()
-def next_task(counters: I64, rounds: int, first_stage: int, second_stage: int) -> tuple[int, int]:
-    """A round, and a task's number in it. Each round has two stages of so many tasks. After the last, -1."""
+def next_task(counters: I64, thread: int) -> tuple[int, int]:
+    """A round, and a task's number in it. After the last, -1."""
+    first_stage, tasks = counters[_FIRST_STAGE], counters[_FIRST_STAGE] + counters[_SECOND_STAGE]
     while True:
-        task = _load(counters, _TAKEN)
-        turn, number = divmod(task, first_stage + second_stage)
-        if turn >= rounds:
+        taken = _load(counters, _TAKEN)
+        turn, number = divmod(taken, tasks)
+        if turn >= counters[_ROUNDS]:
             return -1, -1
-        if _load(counters, _DONE) < task - number + first_stage * (number >= first_stage):
+        start, stop = (0, first_stage) if number < first_stage else (first_stage, tasks)
+        if _load(counters, _DONE) < taken - number + start:
             _give_way()
-        elif _increment_from(counters, _TAKEN, task):
-            return turn, number
+        elif _increment_from(counters, _TAKEN, taken):  # one of the stage's tasks is now kept for this thread
+            for other in range(thread, thread + counters[_THREADS]):
+                for task in range(start + other % counters[_THREADS], stop, counters[_THREADS]):
+                    if _increment_from(counters, _CLAIMS + _APART * task, turn):
+                        return turn, task
 
 
 @kernel()

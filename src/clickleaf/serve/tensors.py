@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from clickleaf.data.parsing.arrow import from_numpy, plain_columns
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.readers.frames import to_arrow
+from clickleaf.data.records import fill_plain
 from clickleaf.data.schema import Schema
 from clickleaf.runtime.arrays import F64, I64, U8, U64, Array, signed
 from clickleaf.runtime.errors import InputError, shown
@@ -203,7 +205,11 @@ def _fill(schema: Schema, batch: Batch, name: str, tensor: Tensor) -> bool:
     """False unless the tensor is plainly what its column takes. Others go through Arrow, which words the errors."""
     (number, key), values, seed = schema.plain_places[name], tensor.values, schema.seeds[name]
     keys = np.empty(tensor.rows, np.uint64)
-    if tensor.width != 1 or isinstance(values, list):
+    if tensor.width != 1:
+        return False
+    if isinstance(values, list):
+        with suppress(OverflowError, UnicodeError, RecursionError):
+            return fill_plain(schema, batch, list(zip(values)), [name])
         return False
     if isinstance(values, _Texts):
         if number >= 0 or not _hash_texts(np.concatenate([values.data, _PADDING]), values.starts, seed, keys):

@@ -1,6 +1,6 @@
 """From a training log's rows to what trees and learners take."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from clickleaf.config.training import Config
 from clickleaf.data import sampling
-from clickleaf.data.batch import Batch
+from clickleaf.data.batch import Batch, Selection, take_rows
 from clickleaf.features.folds import Folds
 from clickleaf.features.history import with_readings
 from clickleaf.features.offsets import Periods, PositionBias, with_position_bias
@@ -36,8 +36,8 @@ class Dataset(NamedTuple):
             self.matrix, batch.clicks, batch.trials, bias + batch.offset, batch.kept_negatives, batch.coverage
         )
 
-    def take(self, rows: Array) -> "Dataset":
-        return Dataset(self.batch.take(rows), None if self.matrix is None else self.matrix.take(rows, axis=1))
+    def take(self, rows: Selection) -> "Dataset":
+        return Dataset(self.batch.take(rows), None if self.matrix is None else take_rows(self.matrix, rows))
 
     def some(self, most: int) -> "Dataset":
         """Evenly spaced rows."""
@@ -47,7 +47,7 @@ class Dataset(NamedTuple):
         self, function: Callable[[Batch, F32 | None], Result], threads: int | None, order: Array | None = None
     ) -> Iterable[Result]:
         """A few rows at a time. It can be gone through again, and for a large sample is then made again."""
-        pieces = _Pieces(self, function, threads, np.arange(len(self.batch)) if order is None else order)
+        pieces = _Pieces(self, function, threads, order)
         return pieces if self.matrix is not None and self.matrix.nbytes > _KEPT_BYTES else list(pieces)
 
 
@@ -56,11 +56,12 @@ class _Pieces(Generic[Result]):
     dataset: Dataset
     function: Callable[[Batch, F32 | None], Result]
     threads: int | None
-    order: Array
+    order: Array | None
 
     def __iter__(self) -> Iterator[Result]:
-        spans = parallel.spans(len(self.order), _PIECE_ROWS)
-        return parallel.in_order(lambda span: self.function(*self.dataset.take(self.order[span])), spans, self.threads)
+        spans = parallel.spans(len(self.dataset.batch), _PIECE_ROWS)
+        pieces: Sequence[Selection] = spans if self.order is None else [self.order[span] for span in spans]
+        return parallel.in_order(lambda rows: self.function(*self.dataset.take(rows)), pieces, self.threads)
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,8 @@ class DatasetBuilder:
     def dataset(self, batch: Batch, out_of_fold: bool = True) -> Dataset:
         """The steady head learns with each period's level given. The fresh head has history to tell it."""
         treatments, batch = self.treatments, with_position_bias(batch, self.position_bias)
-        matrix = (
-            treatments.matrix(batch, self.folds.of(batch) if out_of_fold else None, pooled=True) if treatments else None
-        )
+        folds = self.folds.of(batch) if out_of_fold and treatments else None
+        matrix = treatments.matrix(batch, folds, True, self.config.threads) if treatments else None
         if self.fresh:
             return Dataset(batch, None if matrix is None else with_readings(matrix, batch))
         return Dataset(self.in_period(batch), matrix)

@@ -5,6 +5,8 @@ from functools import cache, partial
 import msgspec
 from msgspec.structs import replace
 
+from clickleaf.cluster.allreduce import Allreduce
+from clickleaf.cluster.executor import CollectiveRank
 from clickleaf.data.storage.partitioned_log import Batches
 from clickleaf.features.design import Design
 from clickleaf.features.variables import coarse
@@ -14,6 +16,7 @@ from clickleaf.model.calibrator import Calibrator
 from clickleaf.model.click_model import ClickModel
 from clickleaf.model.head import Head, Layer, Member
 from clickleaf.runtime import parallel, progress
+from clickleaf.runtime.arrays import F32
 from clickleaf.training import members, whole_log
 from clickleaf.training.calibration.level import Scored
 from clickleaf.training.calibration.stage import curve_of
@@ -25,8 +28,10 @@ from clickleaf.training.plan import HeadPlan, Plan
 from clickleaf.training.sampling import SamplingPlan
 from clickleaf.training.splitting import TrainingData
 from clickleaf.training.treatments import count_log
+from clickleaf.trees.bins import find_edges
 from clickleaf.trees.forest import Forest
-from clickleaf.trees.growing import Grower, TreeParameters, TreeRows, grow_in_collective
+from clickleaf.trees.growing import Grower, TreeParameters, TreeRows
+from clickleaf.trees.tree import Trees
 
 
 class _Progress(msgspec.Struct):
@@ -93,9 +98,9 @@ def _fit_head(
 def _grow(parameters: TreeParameters, count: int, features: Features, dataset: Dataset, fresh: bool) -> Forest:
     data, flags = features.data, coarse(features.model.matrix_variables(fresh))
     config, executor = data.config, data.partitions.executor
+    rows, threads = dataset.tree_rows(features.bias), parallel.thread_count(config.threads)
     if not data.tree_sampling:
-        rows = dataset.tree_rows(features.bias)
-        return Grower(rows, config.seed, parallel.thread_count(config.threads), flags).grow(parameters, count)
+        return Grower(rows, config.seed, threads, flags).grow(parameters, count)
     from clickleaf.cluster.collective import run_together  # it needs Dask
 
     builder = executor.share(features.builder(fresh))
@@ -103,7 +108,16 @@ def _grow(parameters: TreeParameters, count: int, features: Features, dataset: D
         [part.submit(executor, _tree_rows, builder, data.tree_sampling, features.bias) for part in share]
         for share in data.partitions.shares(executor.workers).values()
     ]
-    return Forest(run_together(executor, partial(grow_in_collective, parameters, count, config.seed, flags), shares))
+    edges = find_edges(rows.matrix, flags, threads)
+    return Forest(run_together(executor, partial(_grow_together, parameters, count, config.seed, edges), shares))
+
+
+def _grow_together(
+    parameters: TreeParameters, count: int, seed: int, edges: list[F32], rank: CollectiveRank, parts: list[TreeRows]
+) -> Trees:
+    rows = TreeRows.concatenate(parts)
+    parts.clear()
+    return Grower(rows, seed, rank.threads, edges=edges, summed=Allreduce(rank)).grow(parameters, count).trees
 
 
 def _tree_rows(batches: Batches, builder: DatasetBuilder, sampling: SamplingPlan, bias: float) -> TreeRows:

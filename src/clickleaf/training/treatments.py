@@ -114,8 +114,8 @@ def find_crosses(
     if not most or len(columns) < 2 or len(train) < 200:
         return []
     batch = train.take(np.arange(0, len(train), len(train) // _SCREENED_ROWS + 1))
-    rows = Dataset(batch, treatments.matrix(batch, folds.of(batch))).tree_rows(bias)
     threads = parallel.thread_count(schema.config.threads)
+    rows = Dataset(batch, treatments.matrix(batch, folds.of(batch), threads=threads)).tree_rows(bias)
     forest = Grower(rows, schema.config.seed, threads).grow(_FIRST_PARAMETERS, _FIRST_TREES)
     p = rows.observed(forest.route(rows.matrix, 0, threads)[0])
     gains = gain_by_column(treatments.variables(schema), forest)

@@ -19,7 +19,6 @@ _FINAL_RATE = 0.06
 _REGROWTH = {False: 1.2, True: 1.5}  # more rows and shorter steps bear more trees, above all with random thresholds
 _PILOT_RATE, _PILOT_TREES = 0.3, 10
 _CLOSE, _FEW_ROWS = 1.01, 50_000
-_SLOW_START = 1.003  # random thresholds catch up later, so they get a head start
 
 
 def search(
@@ -50,8 +49,7 @@ def _after_pilot_runs(config: Config, grower: Grower, validation: TreeRows, smal
     """The choice that leads after a few long steps. A small log also tries those close behind, and a tiny one all."""
 
     def pilot_run(parameters: TreeParameters) -> float:
-        forest = grower.grow(replace(parameters, rate=_PILOT_RATE), _PILOT_TREES)
-        return _loss(forest, validation) / (_SLOW_START if parameters.random_thresholds else 1)
+        return _loss(grower.grow(replace(parameters, rate=_PILOT_RATE), _PILOT_TREES), validation)
 
     choices = recipe_for(config).trees
     if len(choices) == 1 or (small and grower.rows < _FEW_ROWS):

@@ -1,27 +1,31 @@
-"""Growing trees with LightGBM. Nothing else imports it."""
+"""Growing a boosted forest: its rules, how many trees it gets, and its form for scoring. `boosting` has the kernels."""
 
-import os
-import sys
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from clickleaf.cluster.executor import CollectiveRank
-from clickleaf.metrics import LOGIT_LIMIT, losses, observed
+from clickleaf.metrics import LOGIT_LIMIT, observed
 from clickleaf.runtime import parallel, progress
-from clickleaf.runtime.arrays import F32, F64, U8
-from clickleaf.runtime.errors import InputError
-from clickleaf.runtime.jit import kernel
+from clickleaf.runtime.arrays import F32, F64, I64, U8, Array, allocate
+from clickleaf.runtime.tasks import share_tasks
+from clickleaf.trees import boosting
+from clickleaf.trees.bins import BINS, binned, find_edges
+from clickleaf.trees.boosting import BIN, COLUMNS_AT_ONCE, FEATURE, MISSING_RIGHT, NODE_FIELDS, SPLIT
 from clickleaf.trees.forest import Forest
-from clickleaf.trees.tree import Trees
+from clickleaf.trees.tree import MISSING_GOES_RIGHT, Tree, Trees
 
 MOST_TREES = 2000
-_SPINS = "GOMP_SPINCOUNT"
-_BINS, _COARSE_BINS = 127, 31
-_MOST_LEAST_ROWS, _MOST_L2 = 60, 20
-_WORTH_THREADS = 500_000  # values; with fewer, threads mostly wait for one another
+_MOST_VALIDATED_TREES, _TREES_AT_ONCE = 500, 10
+_MOST_LEAST_ROWS, _MOST_L2, _FEWEST_FEATURES = 60, 20, 5
+_SHARD_ROWS = 8000  # with fewer, threads mostly wait for one another
+_PACKED_TOTAL = 2**30  # of all the rows' weights, so that no sum leaves its half of a word
+_ABOVE_ALL = 1e300
+
+SumOverMachines = Callable[[Array], Array]
 
 
 class TreeRows(NamedTuple):
@@ -38,6 +42,17 @@ class TreeRows(NamedTuple):
         """The click rates that these rows should show, given the trees' scores."""
         return observed(self.base + scores, self.kept_negatives, self.coverage)
 
+    def take(self, rows: Array | slice) -> "TreeRows":
+        coverage = np.full(len(self.base), self.coverage)[rows]
+        taken = self.matrix[:, rows], self.clicks[rows], self.trials[rows], self.base[rows]
+        return TreeRows(*taken, self.kept_negatives, coverage)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["TreeRows"]) -> "TreeRows":
+        matrix, clicks, trials, base = (np.concatenate(arrays, -1) for arrays in list(zip(*parts, strict=True))[:4])
+        coverage = np.concatenate([np.full(len(part.base), part.coverage) for part in parts])
+        return cls(matrix, clicks, trials, base, parts[0].kept_negatives, coverage)
+
 
 @dataclass(frozen=True)
 class TreeParameters:
@@ -45,57 +60,6 @@ class TreeParameters:
     rate: float = 0.1
     feature_share: float = 1.0
     random_thresholds: bool = False
-
-
-def load_lightgbm() -> Any:
-    """OpenMP reads on loading how long its idle threads spin. By default, they would crawl beside any busy process."""
-    unset = "lightgbm" not in sys.modules and _SPINS not in os.environ
-    try:
-        if unset:
-            os.environ[_SPINS] = "2000"
-        import lightgbm
-    except OSError as error:
-        raise InputError(
-            f"LightGBM, which grows the trees, cannot start: {error}. It needs the OpenMP library: "
-            "`apt-get install libgomp1` on Debian, or `brew install libomp` on macOS."
-        ) from None
-    finally:
-        if unset:
-            os.environ.pop(_SPINS, None)
-    return lightgbm
-
-
-@dataclass(frozen=True)
-class _MissingClicks:
-    """Log loss for LightGBM where some clicks were not caught. Unlike sampling, that is no shift of the logit."""
-
-    kept_negatives: float
-
-    def derivatives(self, scores: F64, data: Any) -> tuple[F32, F32]:
-        weights, coverage = data.get_weight(), _coverage_of(data)
-        slopes, curvatures = np.empty((2, len(scores)), np.float32)
-        _derive(scores, data.get_label(), self.kept_negatives, coverage, slopes, curvatures)
-        return (slopes, curvatures) if weights is None else (slopes * weights, curvatures * weights)
-
-    def loss(self, scores: F64, data: Any) -> tuple[str, float, bool]:
-        p = observed(scores + np.log(self.kept_negatives), self.kept_negatives, _coverage_of(data))
-        loss = np.average(losses(p, data.get_label(), np.ones(1)), weights=data.get_weight())
-        return "cross_entropy", float(loss), False
-
-
-def _coverage_of(data: Any) -> F64:
-    """A fold of a cross-validation has some rows of another dataset."""
-    coverage: F64 = data.coverage if data.used_indices is None else data.reference.coverage[data.used_indices]
-    return coverage
-
-
-@kernel()
-def _derive(scores: F64, shares: F32, kept_negatives: float, coverages: F64, slopes: F32, curvatures: F32) -> None:
-    for row in range(len(scores)):
-        odds, coverage = kept_negatives * np.exp(min(scores[row], LOGIT_LIMIT)), coverages[row]
-        uncaught = 1 + (1 - coverage) * odds  # 1 over the slope of the observed logit against the true one
-        p = coverage * odds / (coverage * odds + kept_negatives * uncaught)
-        slopes[row], curvatures[row] = (p - shares[row]) / uncaught, p * (1 - p) / uncaught**2
 
 
 class Grower:
@@ -107,107 +71,142 @@ class Grower:
         seed: int,
         threads: int,
         coarse: Sequence[bool] = (),
-        network: dict[str, Any] | None = None,
+        edges: list[F32] | None = None,
+        summed: SumOverMachines | None = None,
     ) -> None:
-        """Features that are `coarse` get fewer thresholds, which makes growing and scoring quicker."""
-        self.lightgbm = load_lightgbm()
-        self.features, self.rows = rows.matrix.shape
-        self.threads = threads if rows.matrix.size > _WORTH_THREADS else 1
-        self.settings = {
-            "objective": "cross_entropy",  # log loss, for shares of clicks as well as 0 and 1
-            "min_data_in_leaf": int(np.clip(self.rows // 100, 2, _MOST_LEAST_ROWS)),
-            "lambda_l2": float(np.clip(self.rows / 200, 3, _MOST_L2) * rows.trials.mean()),
-            "max_bin": _BINS,
-            "max_bin_by_feature": [_COARSE_BINS if flag else _BINS for flag in coarse] or None,
-            "min_data_in_bin": 1 if self.rows < 1000 else 3,
-            "bin_construct_sample_cnt": int(np.clip(1_500_000 // self.features, 5000, 30_000)),
-            "feature_pre_filter": False,
-            "force_col_wise": True,
-            "deterministic": True,
-            "seed": seed,
-            "verbosity": -1,
-        } | (network or {})
-        self._missing_clicks = _MissingClicks(rows.kept_negatives) if np.any(rows.coverage < 1) else None
-        self.data = self._dataset(rows)
-        if not network:  # where bins are agreed on, once it is up
-            self.data.construct()
+        """Machines that each have some of the rows share their `edges`, and grow the same trees."""
+        self.seed, self.threads, self.summed = seed, threads, summed
+        self.edges = find_edges(rows.matrix, coarse, threads) if edges is None else edges
+        self.learned = self._binned(rows)
+        self.rows = len(rows.base)
 
-    def _dataset(self, rows: TreeRows, reference: Any = None) -> Any:
-        shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
-        start = rows.base - np.log(rows.kept_negatives)
-        weights = None if (rows.trials == 1).all() else rows.trials
-        data = self.lightgbm.Dataset(
-            rows.matrix.T, shares, reference, weights, init_score=start, params=self.settings | self._threading()
-        )
-        data.coverage = np.full(len(shares), rows.coverage)
-        return data
-
-    def _threading(self) -> dict[str, int]:
-        """LightGBM has one count for the whole process, so all that runs at once must name the same."""
-        return {"num_threads": parallel.thread_count(self.threads)}
-
-    def _parameters(self, parameters: TreeParameters) -> dict[str, Any]:
-        return self.settings | {
-            **self._threading(),
-            **({"objective": self._missing_clicks.derivatives, "metric": "None"} if self._missing_clicks else {}),
-            "num_leaves": parameters.leaves,
-            "learning_rate": parameters.rate,
-            "feature_fraction": min(1.0, max(parameters.feature_share, 5 / self.features)),
-            "extra_trees": parameters.random_thresholds,
-        }
+    def _binned(self, rows: TreeRows) -> TreeRows:
+        return rows._replace(matrix=binned(rows.matrix, self.edges, self.threads))  # type: ignore[arg-type]
 
     def grow(self, parameters: TreeParameters, trees: int | None, held_out: TreeRows | None = None) -> Forest:
         """Without a count of `trees`, as many as do best on `held_out`."""
-        watched = [] if trees or held_out is None else [self._dataset(held_out, self.data)]
+        watched = None if trees or held_out is None else self._binned(held_out)
+        booster = _Booster(self, parameters, self.learned, watched)
         with progress.task("Growing trees", trees) as advance:
-            stopping = [self._stopping(parameters)] if watched else []
-            booster = self.lightgbm.train(
-                self._parameters(parameters),
-                self.data,
-                trees or MOST_TREES,
-                watched,
-                feval=self._missing_clicks and self._missing_clicks.loss,
-                callbacks=[*stopping, lambda _: advance(1)],
-            )
-        forest = Forest.from_lightgbm(booster)
-        return forest if forest.trees.feature.size else Forest(Trees.of([], [], self.features))
+            count = len(_boost([booster], trees or MOST_TREES, _patience(parameters) if watched else None, advance))
+        return Forest(Trees.of([tree for tree in booster.trees[:count] if len(tree.feature)], [], len(self.edges)))
 
     def cross_validate(self, parameters: TreeParameters, folds: U8) -> tuple[int, float]:
         """The best count of trees and its loss, where a held-out tenth would be too few rows to tell.
 
         `folds` are those of the rows' codes. Split otherwise, trees would gain by telling a row's fold from its codes.
         """
-        self.data.params |= self._threading()  # for the folds' subsets
         parts = folds % 5 if len(np.unique(folds % 5)) > 1 else np.arange(self.rows) % 2
-        splits = [(np.flatnonzero(parts != n), np.flatnonzero(parts == n)) for n in np.unique(parts)]
-        loss = self._missing_clicks and self._missing_clicks.loss
-        with progress.task("Choosing how many trees to grow"):
-            curves = self.lightgbm.cv(
-                self._parameters(parameters), self.data, 500, splits, feval=loss, callbacks=[self._stopping(parameters)]
-            )
-        curve = np.array(curves["valid cross_entropy-mean"])
+        boosters = [
+            _Booster(self, parameters, self.learned.take(parts != n), self.learned.take(parts == n))
+            for n in np.unique(parts)
+        ]
+        with progress.task("Choosing how many trees to grow") as advance:
+            curve = _boost(boosters, _MOST_VALIDATED_TREES, _patience(parameters), advance)
         count = 1 + int(np.argmax(curve <= curve[-1] + 1 / self.rows))  # the last nat gained is mostly luck
         return count, float(curve[count - 1])
 
-    def _stopping(self, parameters: TreeParameters) -> Any:
-        return self.lightgbm.early_stopping(round(3 / parameters.rate), verbose=False, min_delta=1e-6)
+
+def _patience(parameters: TreeParameters) -> int:
+    return round(3 / parameters.rate)
 
 
-def grow_in_collective(
-    parameters: TreeParameters, count: int, seed: int, coarse: list[bool], parts: list[TreeRows], rank: CollectiveRank
-) -> Trees:
-    """One copy's part in LightGBM's data-parallel training. Every copy ends with the same trees."""
-    network = {
-        "tree_learner": "data",
-        "machines": ",".join(rank.peers),
-        "num_machines": len(rank.peers),
-        "local_listen_port": rank.port,
-        "pre_partition": True,
-        "min_data_in_leaf": _MOST_LEAST_ROWS,  # what depends on a copy's own rows must not differ among them
-        "lambda_l2": _MOST_L2,
-    }
-    matrix, clicks, trials, base = (np.concatenate(arrays, axis=-1) for arrays in list(zip(*parts, strict=True))[:4])
-    coverage = np.concatenate([np.full(len(part.base), part.coverage) for part in parts])
-    rows = TreeRows(matrix, clicks, trials, base, parts[0].kept_negatives, coverage)
-    parts.clear()
-    return Grower(rows, seed, rank.threads, coarse, network).grow(parameters, count).trees
+def _boost(boosters: list["_Booster"], most: int, patience: int | None, advance: Callable[[int], None]) -> F64:
+    """The mean held-out loss after each tree, up to the best one if there is a `patience`."""
+    curve = np.empty(0)
+    while len(curve) < most:
+        count = min(_TREES_AT_ONCE, most - len(curve))
+        curve = np.append(curve, np.mean([booster.add(count) for booster in boosters], axis=0))
+        advance(count)
+        best = int(np.argmax(curve <= curve.min() + 1e-6))
+        if patience and (len(curve) - best > patience or len(curve) == most):
+            return curve[: best + 1]
+    return curve
+
+
+class _Booster:
+    """A forest that is growing on binned rows."""
+
+    def __init__(self, grower: Grower, parameters: TreeParameters, rows: TreeRows, held_out: TreeRows | None) -> None:
+        self.grower, self.random, self.trees = grower, np.random.default_rng(grower.seed), list[Tree]()
+        totals = np.array([len(rows.trials), rows.trials.sum()])
+        count, weight = grower.summed(totals) if grower.summed else totals
+        weight, least_rows = max(weight, 1e-30), float(np.clip(count // 100, 2, _MOST_LEAST_ROWS))
+        l2 = float(np.clip(count / 200, 3, _MOST_L2) * _PACKED_TOTAL / max(count, 1))
+        edge_counts = np.array([len(edges) for edges in grower.edges], np.int64)
+        rate, scale = float(parameters.rate), float(_PACKED_TOTAL / weight)
+        self.rules = boosting.Rules(edge_counts, rate, scale, l2, least_rows, parameters.random_thresholds)
+        self.leaves, features = int(np.clip(count // least_rows, 2, parameters.leaves)), len(edge_counts)
+        self.offered = min(features, max(round(parameters.feature_share * features), _FEWEST_FEATURES))
+        self.threads = min(parallel.thread_count(grower.threads), len(rows.trials) // _SHARD_ROWS + 1)
+        self.learned = self._sharded(rows, self.threads)
+        self.held_out = self._sharded(held_out or rows.take(slice(0, 0)), 1)
+        columns, nodes = math.ceil(self.offered / COLUMNS_AT_ONCE) * COLUMNS_AT_ONCE, 2 * self.leaves - 1
+        self.histograms = boosting.Histograms(
+            allocate((self.threads, columns + 1, BINS), np.int64, "Growing trees", ""),
+            allocate((self.leaves, columns, BINS), np.int64, "Growing trees", "Lower --leaves."),
+            np.zeros((self.threads, nodes, NODE_FIELDS), np.int64),
+            np.zeros((self.threads, nodes)),
+        )
+
+    def _sharded(self, rows: TreeRows, shards: int) -> boosting.Rows:
+        count, spans = len(rows.trials), np.zeros((shards, 2 * self.leaves - 1, 2), np.int64)
+        spans[:, 0] = np.add.outer(np.arange(shards), (0, 1)) * count // shards
+        shares = np.clip(rows.clicks / np.maximum(rows.trials, 1e-300), 0, 1)
+        return boosting.Rows(
+            np.ascontiguousarray(rows.matrix),
+            np.exp(rows.base.clip(-LOGIT_LIMIT, LOGIT_LIMIT)),
+            shares.astype(np.float32),
+            rows.trials.astype(np.float32),
+            np.full(count, rows.coverage, np.float32),
+            float(rows.kept_negatives),
+            np.empty(count, np.uint32),
+            np.empty(count, np.uint32),
+            np.empty((2, count), np.int64),
+            spans,
+        )
+
+    def add(self, count: int) -> F64:
+        """So many more trees. Returns the held-out loss after each."""
+        columns, shape = self.histograms.of_leaves.shape[1], (count, 2 * self.leaves - 1)
+        drawn = (np.sort(self.random.permutation(len(self.grower.edges))[: self.offered]) for _ in range(count))
+        grown = boosting.Grown(
+            np.array([np.resize(features, columns) for features in drawn], np.int32),
+            self.random.integers(2**32, size=count, dtype=np.uint32),
+            np.zeros((*shape, NODE_FIELDS), np.int64),
+            np.zeros(shape),
+            np.zeros(shape),
+            np.zeros(count),
+        )
+        self._run(grown)
+        self.trees += map(self._tree, grown.nodes, grown.values, grown.gains)
+        return grown.losses / max(self.held_out.weights.sum(dtype=np.float64), 1e-30)
+
+    def _run(self, grown: boosting.Grown) -> None:
+        def run(first: int, rounds: int, counting: int, finding: int) -> None:
+            state = self.learned, self.held_out, self.rules, self.histograms, grown
+            share_tasks(partial(boosting.boost, *state, first, counting), self.threads, rounds, counting, finding)
+
+        rounds, shards = len(grown.seeds) * self.leaves, self.threads + bool(len(self.held_out.odds))
+        if not (summed := self.grower.summed):
+            return run(0, rounds, shards, self.threads)
+        counted = self.histograms.of_shards
+        for turn in range(rounds):
+            run(turn, 1, shards, 0)
+            counted[0], counted[1:] = summed(counted.sum(axis=0)), 0
+            run(turn, 1, 0, self.threads)
+
+    def _tree(self, nodes: I64, values: F64, gains: F64) -> Tree:
+        numbers = nodes[: 2 * nodes[:, SPLIT].max() + 1, SPLIT]
+        leaves = np.flatnonzero(numbers == 0)
+        splits = np.argsort(numbers)[len(leaves) :]
+        children = numbers - 1
+        children[leaves] = ~np.arange(len(leaves))
+        features, edges = nodes[splits, FEATURE], self.grower.edges
+        places = zip(features.tolist(), nodes[splits, BIN].tolist(), strict=True)
+        thresholds = [edges[feature][at] if at < len(edges[feature]) else _ABOVE_ALL for feature, at in places]
+        flags, links = nodes[splits, MISSING_RIGHT] * MISSING_GOES_RIGHT, (children[1::2], children[2::2])
+        gained = gains[splits] / self.rules.scale
+        return Tree(
+            features, np.array(thresholds, float), flags, *links, gained, values[leaves], np.arange(len(leaves))
+        )
