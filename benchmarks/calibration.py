@@ -1,8 +1,8 @@
 """Whether probabilities hold on new traffic: against a simulator's truth, and over the public logs' segments."""
 
 import numpy as np
-import pandas as pd
-from harness import main, report
+from default_model import scored_by_peer
+from harness import main, peer, report, run, scratch
 from logs import PUBLIC
 
 import clickleaf
@@ -34,29 +34,16 @@ def drifting() -> None:
         report(f"Drifting worlds, {what}: mean error of the level, %", np.abs(own).mean(), target, str(own.round(1)))
 
 
-def segment_error(
-    features: pd.DataFrame, labels: pd.Series, categories: list[str], p: np.ndarray
-) -> tuple[float, float]:
-    """The multicalibration error in standard deviations, and its p-value."""
-    from mcgrad.metrics import MulticalibrationError
-
-    numbers = [name for name in features if name not in categories]
-    frame = features.astype(dict.fromkeys(categories, str)).assign(label=labels, p=p)
-    error = MulticalibrationError(
-        frame, "label", "p", categorical_segment_columns=categories, numerical_segment_columns=numbers
-    )
-    return error.mce_sigma, error.mce_pvalue
+def segment_error(log: str, p: np.ndarray) -> list[float]:
+    np.save(saved := scratch() / "p.npy", p)
+    return list(map(float, run(*peer("segment_error", log, saved)).output.split()[-2:]))
 
 
 def segments() -> None:
-    from peers.boosters import CatBoost
-
     for name, log in PUBLIC.items():
-        test = log.for_peers("test")
-        ours, p_value = segment_error(
-            *test, clickleaf.train(log.path("train"), **log.options).predict(log.path("test"))
-        )
-        theirs, _ = segment_error(*test, CatBoost(*log.for_peers("train")).predict(test[0], 2))
+        model = clickleaf.train(log.path("train"), **log.options)
+        ours, p_value = segment_error(name, model.predict(log.path("test")))
+        theirs, _ = segment_error(name, np.array(scored_by_peer("CatBoost", name)["p"]))
         report(
             f"{name}: error over segments, sd", ours, "" if p_value > 0.05 else f"<= {theirs:.2f}", f"p = {p_value:.2g}"
         )

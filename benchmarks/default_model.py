@@ -1,5 +1,6 @@
 """The default model beside default CatBoost and tuned LightGBM."""
 
+import json
 import pickle
 from functools import partial
 from pathlib import Path
@@ -18,9 +19,19 @@ def peer_file(name: str, log: object) -> Path:
     return scratch() / f"{name}-{Path(str(log)).name}.pickle"
 
 
-def trained_peer(name: str, log: object) -> tuple[Any, Run]:
-    finished = run(*peer("boosters", name, log, peer_file(name, log)))
-    return pickle.loads(peer_file(name, log).read_bytes()), finished
+def train_peer(name: str, log: object) -> Run:
+    return run(*peer("boosters", name, log, peer_file(name, log)))
+
+
+def scored_by_peer(name: str, log: str) -> dict[str, Any]:
+    if not peer_file(name, log).exists():
+        train_peer(name, log)
+    return json.loads(run(*peer("scoring", peer_file(name, log), log)).output)
+
+
+def trained_lightgbm(log: Path) -> tuple[Any, Run]:
+    finished = train_peer("LightGbm", log)
+    return pickle.loads(peer_file("LightGbm", log).read_bytes()), finished
 
 
 def trained(*arguments: object, repeats: int = 2) -> tuple[Any, Run]:
@@ -36,31 +47,25 @@ def compare_losses(what: str, ours: Any, theirs: Any, labels: Any) -> None:
 
 def public_logs() -> None:
     for name, log in PUBLIC.items():
-        (model, ours), (catboost, theirs) = trained(log.path("train"), *log.flags), trained_peer("CatBoost", name)
-        ratio(
-            f"{name}, training, whole process: CatBoost",
-            theirs.seconds,
-            ours.seconds,
-            ">= 10" if name == "criteo" else "> 1",
-        )
-        frame, (features, labels, _) = log.frame("test"), log.for_peers("test")
-        compare_losses(
-            f"{name}, test log loss over CatBoost's", model.predict(frame), catboost.predict(features, 2), labels
-        )
+        (model, ours), theirs = trained(log.path("train"), *log.flags), train_peer("CatBoost", name)
+        target = ">= 12" if name == "criteo" else ">= 5"
+        ratio(f"{name}, training, whole process: CatBoost", theirs.seconds, ours.seconds, target)
+        frame, labels, catboost = log.frame("test"), log.for_peers("test")[1], scored_by_peer("CatBoost", name)
+        compare_losses(f"{name}, test log loss over CatBoost's", model.predict(frame), np.array(catboost["p"]), labels)
         if name == "criteo":
-            peers = {"CatBoost": (catboost, ">= 3"), "LightGBM": (trained_peer("LightGbm", name)[0], ">= 5")}
+            peers = {"CatBoost": (catboost, ">= 3"), "LightGBM": (scored_by_peer("LightGbm", name), ">= 5")}
             for threads in (1, 2):
                 per_row = 1e6 / len(frame)
                 mine = fastest(partial(model.predict, frame, threads=threads), 2) * per_row
-                for rival, (other, target) in peers.items():
-                    rivals = fastest(partial(other.predict, features, threads), 2) * per_row
+                for rival, (scored, target) in peers.items():
+                    rivals = scored["seconds"][threads - 1] * per_row
                     ratio(f"criteo, predicting a frame on {threads} thread(s): {rival}", rivals, mine, target, "µs")
 
 
 def rare_clicks() -> None:
     train, test = simulated("rare.parquet", 5_000_000, 500_000, click_rate=0.005, users=1_000_000)
     model, ours = trained(train, "--label", "click", "--time", "time", repeats=1)
-    (lightgbm, theirs), rows = trained_peer("LightGbm", train), pd.read_parquet(test)
+    (lightgbm, theirs), rows = trained_lightgbm(train), pd.read_parquet(test)
     p, true_p = model.predict(rows), rows["true_p"].to_numpy()
     features = with_clock(rows.drop(columns=["click", "true_p"]), "time")
     compare_losses("5M rows at 0.5%: test log loss over LightGBM's", p, lightgbm.predict(features, 2), rows["click"])

@@ -1,13 +1,11 @@
 """Scoring a forest on one thread, beside LightGBM, ONNX Runtime, YDF and lleaves."""
 
-import os
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import lightgbm
 import numpy as np
-from harness import HERE, fastest, main, ratio, run, scratch
+from harness import HERE, LLEAVES_PYTHON, fastest, main, peer, ratio, run, scratch
 
 from clickleaf import Forest
 
@@ -28,52 +26,21 @@ def grown(x: Any, y: Any, trees: int, leaves: int, categorical: int = 0) -> ligh
     return lightgbm.train({"objective": "binary", "num_leaves": leaves, "verbosity": -1}, data, trees)
 
 
-def onnx_runtime(booster: lightgbm.Booster) -> Callable[[Any], Any]:
-    import onnxmltools
-    import onnxruntime
-    from onnxmltools.convert.common.data_types import FloatTensorType
-
-    inputs = [("x", FloatTensorType([None, booster.num_feature()]))]
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    model = onnxmltools.convert_lightgbm(booster, initial_types=inputs, zipmap=False)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda x: session.run(["probabilities"], {"x": x})
-
-
-def ydf_forest(x: Any, y: Any) -> Any:
-    """YDF cannot import LightGBM's trees, so it grows its own, of the same number and size."""
-    import ydf
-
-    ydf.verbose(0)
-    learner = ydf.GradientBoostedTreesLearner(
-        label="y",
-        num_trees=500,
-        growing_strategy="BEST_FIRST_GLOBAL",
-        max_num_nodes=12,
-        max_depth=12,
-        early_stopping="NONE",
-    )
-    return learner.train({"x": x[:10_000], "y": y[:10_000]})
-
-
 def paper_shape() -> None:
     x, y = rows_and_labels()
     booster = grown(x, y, 500, 12)
-    forest, session, ydf_model = Forest.from_lightgbm(booster), onnx_runtime(booster), ydf_forest(x, y)
+    forest = Forest.from_lightgbm(booster)
     assert np.allclose(forest.predict(x[:5000]), booster.predict(x[:5000]), rtol=0, atol=1e-12)
-    single = x.astype(np.float32)
-    calls = {
-        "clickleaf": lambda n: forest.predict(x[:n]),
-        "LightGBM": lambda n: booster.predict(x[:n], num_threads=1),
-        "ONNX Runtime": lambda n: session(single[:n]),
-        "YDF": lambda n: ydf_model.predict({"x": single[:n]}, num_threads=1),
-    }
-    times = {name: [fastest(partial(call, n)) for n in COUNTS] for name, call in calls.items()}
-    booster.save_model(scratch() / "forest.txt")
-    np.save(scratch() / "rows.npy", x)
-    arguments = HERE / "peers" / "compiled_trees.py", scratch() / "forest.txt", scratch() / "rows.npy", *COUNTS
-    times["lleaves"] = list(map(float, run(os.environ["OTHER_PEERS_PYTHON"], *arguments).output.split()))
+    calls = {"clickleaf": forest.predict, "LightGBM": partial(booster.predict, num_threads=1)}
+    times = {name: [fastest(partial(call, x[:n])) for n in COUNTS] for name, call in calls.items()}
+    model, rows, labels = (scratch() / name for name in ("forest.txt", "rows.npy", "labels.npy"))
+    booster.save_model(model)
+    np.save(rows, x)
+    np.save(labels, y)
+    lines = run(*peer("tree_runtimes", model, rows, labels, *COUNTS)).output.splitlines()[-2:]
+    lines.append(run(LLEAVES_PYTHON, HERE / "peers" / "compiled_trees.py", model, rows, *COUNTS).output)
+    for name, line in zip(("ONNX Runtime", "YDF", "lleaves"), lines, strict=True):
+        times[name] = list(map(float, line.split()))
     ours = times.pop("clickleaf")
     for index, count in enumerate(COUNTS):
         for name, theirs in times.items():

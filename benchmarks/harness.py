@@ -12,6 +12,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CLICKLEAF = (sys.executable, "-m", "clickleaf")
+PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".peers/others/bin/python")
+LLEAVES_PYTHON = os.environ.get("LLEAVES_PYTHON", HERE.parent / ".peers/lleaves/bin/python")
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt, ">": operator.gt}
 misses: list[str] = []
 
@@ -64,7 +66,7 @@ def run(*command: object, repeats: int = 1) -> Run:
 
 
 def peer(name: str, *arguments: object) -> Sequence[object]:
-    return (sys.executable, HERE / "peers" / f"{name}.py", *arguments)
+    return (PEERS_PYTHON, HERE / "peers" / f"{name}.py", *arguments)
 
 
 def _meets(value: float, target: str) -> bool:

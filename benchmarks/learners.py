@@ -73,14 +73,13 @@ def ffm() -> None:
 
 
 def wide_deep() -> None:
-    from peers.torch_wide_deep import seconds_to_learn
-
     csv, _, _ = shorter_log()
     frame = pd.read_csv(csv, nrows=100_000)
     clicks = frame.pop("click").to_numpy()
     hashes = np.stack([pd.util.hash_pandas_object(v, index=False) % 2**32 for _, v in tokens(frame).items()], axis=1)
     dense = np.arcsinh(frame.select_dtypes("number").fillna(0).to_numpy(np.float32))
-    theirs = min(seconds_to_learn(hashes, dense, clicks, threads) for threads in (1, 2)) / len(frame)
+    np.savez(inputs := scratch() / "hashed.npz", hashes=hashes, dense=dense, clicks=clicks)
+    theirs = float(run(*peer("torch_wide_deep", inputs)).output) / len(frame)
     ratio("Wide & Deep, a row: PyTorch's loop alone", 1e6 * theirs, 1e6 * ours(csv, "wide-deep") / ROWS, ">= 3", "µs")
 
 

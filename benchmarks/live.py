@@ -1,7 +1,6 @@
 """The live loop: what it withstands, what it gains, and how fast it runs. It shares the tests' traffic."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -156,7 +155,7 @@ def speed() -> None:
     traffic.write_events(FOLDER, rest)
     events, out = len(rest) + rest["click"].sum(), FOLDER / "joined.parquet"
     ours = run(*CLICKLEAF, "join", *SOURCES, "--window", "10m", "--out", out, repeats=2).seconds / events
-    theirs = 1 / float(run(os.environ["OTHER_PEERS_PYTHON"], *peer("quix_join", *SOURCES, 200_000)[1:]).output)
+    theirs = 1 / float(run(*peer("quix_join", *SOURCES, 200_000)).output)
     ratio("`join`, whole process, an event: Quix Streams' interval join", 1e6 * theirs, 1e6 * ours, ">= 20", "µs")
     theirs = run(*peer("dict_and_deque", *SOURCES)).seconds
     ratio(
@@ -166,7 +165,7 @@ def speed() -> None:
         ">= 5",
     )
     start_from(frame, 0.04)
-    ratio("The same with the default model", theirs, run(*stream_command(FOLDER / "state")).seconds)
+    ratio("The same with the default model", theirs, run(*stream_command(FOLDER / "state")).seconds, ">= 5")
 
 
 def memory() -> None:

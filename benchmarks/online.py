@@ -7,13 +7,15 @@ import pandas as pd
 from harness import CLICKLEAF, main, ratio, report, run, scratch
 from logs import simulated, vw_lines
 from peers import vw
+from pyarrow import csv
+from pyarrow import parquet as pq
 
 
-def as_vw(csv: Path) -> Path:
-    out = csv.with_suffix(".vw")
+def as_vw(log: Path) -> Path:
+    out = log.with_suffix(".vw")
     if not out.exists():
         with out.open("w") as file:
-            for frame in pd.read_csv(csv, chunksize=250_000):
+            for frame in pd.read_csv(log, chunksize=250_000):
                 labels = 2 * frame.pop("click") - 1
                 file.write(vw_lines(frame, labels))
     return out
@@ -33,7 +35,11 @@ def five_million_rows() -> None:
         options = "--quiet", "--loss_function", "logistic", "-b", 22, "-l", rate
         seconds.append(run(*vw.VW, *options, "-d", as_vw(train), "-f", model).seconds)
         losses.append(vw.log_loss(model, as_vw(test), labels))
-    ratio("Training, whole process: Vowpal Wabbit", min(seconds), ours.seconds, ">= 2.5")
+    ratio("Training, whole process: Vowpal Wabbit", min(seconds), ours.seconds, ">= 3.5")
+    if not (parquet := train.with_suffix(".parquet")).exists():
+        pq.write_table(csv.read_csv(train), parquet)
+    columnar = run(*CLICKLEAF, "train", parquet, "--label", "click", "--recipe", "online", "--out", model, repeats=4)
+    ratio("The same from Parquet", min(seconds), columnar.seconds, ">= 6")
     report("Test log loss over Vowpal Wabbit's best of four rates", our_loss / min(losses), "<= 1", f"{our_loss:.5f}")
     report("Peak memory, GB", ours.gigabytes, "< 1")
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from default_model import trained_peer
+from default_model import train_peer
 from harness import HERE, main, ratio, scratch
 from logs import PUBLIC
 
@@ -76,7 +76,7 @@ def speed() -> None:
     start = time.perf_counter()
     clickleaf.report(PUBLIC["criteo"].path("train"), scratch() / "Criteo.html", **PUBLIC["criteo"].options)
     ours = time.perf_counter() - start
-    ratio("The whole report on Criteo: one CatBoost fit", trained_peer("CatBoost", "criteo")[1].seconds, ours, "> 1")
+    ratio("The whole report on Criteo: one CatBoost fit", train_peer("CatBoost", "criteo").seconds, ours, "> 1")
 
 
 if __name__ == "__main__":

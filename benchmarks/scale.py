@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from default_model import compare_losses, trained, trained_peer
+from default_model import compare_losses, trained, trained_lightgbm
 from harness import CLICKLEAF, main, ratio, report, run, scratch
 from logs import PUBLIC, simulated, with_clock
 
@@ -40,7 +40,7 @@ def tenfold() -> None:
 
 def beside_lightgbm() -> None:
     train, test = long_log(5)
-    (model, ours), (lightgbm, theirs) = trained(train, *FLAGS, repeats=1), trained_peer("LightGbm", train)
+    (model, ours), (lightgbm, theirs) = trained(train, *FLAGS, repeats=1), trained_lightgbm(train)
     rows = pd.read_parquet(test)
     features = with_clock(rows.drop(columns=["click", "true_p"]), "time")
     ratio("5M rows of 39 fields, training: LightGBM with pandas", theirs.seconds, ours.seconds, ">= 3")

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pyarrow as pa
-from default_model import peer_file, trained_peer
+from default_model import peer_file, train_peer
 from harness import CLICKLEAF, data_folder, fastest, main, peer, ratio, report, run, scratch
 from logs import PUBLIC
 
@@ -75,7 +75,7 @@ def beside_fastapi() -> None:
     ours = latencies((*CLICKLEAF, "serve", MODEL, "--port", PORT), requests)
     for name, targets in (("LightGbm", {1: ">= 10", 100: ">= 25", 1000: ">= 10"}), ("CatBoost", {100: ">= 3"})):
         if not peer_file(name, "criteo").exists():
-            trained_peer(name, "criteo")
+            train_peer(name, "criteo")
         theirs = latencies(peer("fast_api", peer_file(name, "criteo"), PORT), requests)
         for size in requests:
             ratio(

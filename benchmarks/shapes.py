@@ -39,6 +39,7 @@ SHAPES: dict[str, Callable[[], pd.DataFrame]] = {
     "1,000 rows": partial(make, 21_000, 5, [5, 30]),
     "100,000 rows": partial(make, 110_000, 12, [10, 50, 300, 2000, 20_000]),
     "500 columns": partial(make, 55_000, 400, [20, 2000] * 50),
+    "300 numbers": partial(make, 220_000, 300, []),
     "1 KB values": partial(make, 220_000, 5, [50, 5000, 100_000], padding=200),
     "all numbers": partial(make, 1_100_000, 30, []),
     "10M ids": partial(make, 12_000_000, 2, [100, 70_000_000]),
@@ -86,7 +87,10 @@ def shapes() -> None:
     both_trained("1,000 rows")  # so that no figure includes compiling
     for shape in [shape for shape in SHAPES if shape in sys.argv] or SHAPES:
         ratio(f"{shape}, `train`", *both_trained(shape), ">= 1")
-        ratio(f"{shape}, `predict`", *both_predict(files_of(shape)[0]), ">= 1")
+        ratio(f"{shape}, `predict`", *both_predict(files_of(shape)[0]), ">= 3")
+        if not (parquet := FOLDER / f"{shape}.parquet").exists():
+            write(read(str(files_of(shape)[0])), parquet)
+        ratio(f"{shape}, `predict` of Parquet", *both_predict(parquet), ">= 3")
         rows, model, lightgbm = read(str(files_of(shape)[1])), clickleaf.load(OURS), pickle.loads(THEIRS.read_bytes())
         clicks = rows.pop("click")
         compare_losses(f"{shape}, log loss over LightGBM's", model.predict(rows), lightgbm.predict(rows, 2), clicks)
@@ -120,7 +124,12 @@ def sparse_text() -> None:
     theirs = run(*VW_BINARY, "-b", 22, "-d", as_vw(csv)).seconds
     for path in (as_vw(csv), libffm):
         ours = run(*CLICKLEAF, "train", path, "--recipe", "online", "--out", OURS, repeats=2).seconds
-        ratio(f"2M rows of {path.suffix} text, one online pass: Vowpal Wabbit", theirs, ours, ">= 1")
+        ratio(
+            f"2M rows of {path.suffix} text, one online pass: Vowpal Wabbit",
+            theirs,
+            ours,
+            ">= 2.5" if path != libffm else ">= 1",
+        )
 
 
 def starting() -> None:

@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag clickleaf .
-FROM python:3.12-slim
+FROM python:3.15-slim
 COPY pyproject.toml constraints.txt README.md /source/
 COPY src /source/src
 RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[serve,kafka,redis]'

@@ -1,5 +1,6 @@
 """clickleaf's Wide & Deep network in PyTorch: sparse embeddings of 8, layers of 64 and 32, batches of 128."""
 
+import sys
 import time
 
 import numpy as np
@@ -26,3 +27,6 @@ def seconds_to_learn(hashes: np.ndarray, dense: np.ndarray, clicks: np.ndarray, 
         nn.functional.binary_cross_entropy_with_logits(logits[:, 0], labels, reduction="sum").backward()
         optimiser.step()
     return time.perf_counter() - start
+
+
+print(min(seconds_to_learn(**np.load(sys.argv[1]), threads=threads) for threads in (1, 2)))

@@ -1,13 +1,12 @@
 """Vowpal Wabbit's command line: the `vw` program if there is one, else its Python package's."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
-from harness import run, scratch
+from harness import PEERS_PYTHON, run, scratch
 
-VW = ("vw",) if shutil.which("vw") else (sys.executable, "-m", "vowpalwabbit")
+VW = ("vw",) if shutil.which("vw") else (PEERS_PYTHON, "-m", "vowpalwabbit")
 
 
 def log_loss(model: Path, test: Path, labels: np.ndarray) -> float:

@@ -14,11 +14,17 @@ from clickleaf.config.training import configure
 from clickleaf.runtime.errors import InputError, without_secrets
 from clickleaf.runtime.files import check_output
 from clickleaf.runtime.stores import is_url
+lazy from clickleaf.data.log import Log
+lazy from clickleaf.data.readers.paths import expand, name_of
+lazy from clickleaf.data.survey import survey
+lazy from clickleaf.model.description import describe, describe_columns
+lazy from clickleaf.model.loading import load_versioned
+lazy from clickleaf.training.checkpoints import remove_checkpoints
+lazy from clickleaf.training.precompiling import learners_compiling
+lazy from clickleaf.training.train import fit, prepare
 
 
 def open_log(data: list[str], options: dict[str, Any]) -> Any:
-    from clickleaf.data.log import Log
-
     since, until = options.pop("since", None), options.pop("until", None)
     return Log(data, configure(options.pop("config", None), **options), since, until)
 
@@ -41,12 +47,6 @@ def train(
     log = open_log(data, options)
     if out:
         check_output(out, log.files)
-    from clickleaf.data.readers.paths import name_of
-    from clickleaf.model.description import describe_columns
-    from clickleaf.training.checkpoints import remove_checkpoints
-    from clickleaf.training.precompiling import learners_compiling
-    from clickleaf.training.train import fit, prepare
-
     if dry_run or out is None:
         schema = prepare(log)
         return _dry_run(log, schema, describe_columns(schema), json)
@@ -74,8 +74,6 @@ def train(
 
 
 def _dry_run(log: Any, schema: Any, columns: dict[str, str], json: bool) -> None:
-    from clickleaf.data.survey import survey
-
     found = survey(log, schema)
     if json:
         return print_json({"columns": columns} | msgspec.structs.asdict(found))
@@ -96,8 +94,6 @@ def update(
     **options: Any,
 ) -> None:
     """Learn from more rows, without growing the trees again."""
-    from clickleaf.data.readers.paths import expand
-
     check_output(out, expand(data))
     loaded = clickleaf.load(model)
     before = loaded.rows
@@ -123,9 +119,6 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Describe a model: its columns, its parts, and which columns matter."""
-    from clickleaf.model.description import describe
-    from clickleaf.model.loading import load_versioned
-
     loaded, version = load_versioned(model)
     if config and not json:
         return print(loaded.config.to_toml(), end="")

@@ -10,7 +10,7 @@ import typer
 from msgspec.inspect import BoolType, FloatType, IntType
 
 from clickleaf.config.durations import spell_duration
-from clickleaf.config.options import NAMES, TABLES, Option, Settings, options_of, parse
+from clickleaf.config.options import NAMES, TABLES, Option, options_of, parse
 from clickleaf.config.training import READING_SECTION, Config, LogOptions
 
 Data = Annotated[
@@ -74,6 +74,6 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def take_out(settings: type[Settings], options: dict[str, Any]) -> Settings:
+def take_out[Settings](settings: type[Settings], options: dict[str, Any]) -> Settings:
     """A struct of those `options` that it declares. The others stay."""
     return parse(settings, {name: options.pop(name) for name in flags(settings) if name in options})

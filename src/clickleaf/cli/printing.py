@@ -2,14 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import msgspec
 
 from clickleaf.runtime.display import cell
-
-if TYPE_CHECKING:
-    from clickleaf.metrics import Comparison, Scores
+lazy from clickleaf.metrics import Comparison, Scores
 
 
 def print_json(value: Any) -> None:
@@ -37,11 +35,11 @@ def print_columns(columns: Mapping[str, str], file: TextIO | None = None) -> Non
     )
 
 
-def print_scores(scores: Mapping[str, "Scores"], title: str = "") -> None:
+def print_scores(scores: Mapping[str, Scores], title: str = "") -> None:
     top = sorted(next(iter(scores.values())).top_k_accuracy or ())
     spans = any(getattr(s, "calibration_span", "") for s in scores.values())
 
-    def row(name: str, s: "Scores") -> tuple[Any, ...]:
+    def row(name: str, s: Scores) -> tuple[Any, ...]:
         last = [s.top_k_accuracy[k] for k in top] if s.top_k_accuracy else (s.calibration, s.auc)
         return name, s.rows, s.log_loss, s.ne, *last, *([getattr(s, "calibration_span", "")] * spans)
 
@@ -49,7 +47,7 @@ def print_scores(scores: Mapping[str, "Scores"], title: str = "") -> None:
     print_table((*header, *["calibration, 95%"] * spans), (row(*named) for named in scores.items()))
 
 
-def print_comparison(name: str, scores: "Scores", baseline: "Comparison | None") -> None:
+def print_comparison(name: str, scores: Scores, baseline: Comparison | None) -> None:
     print_scores({name: scores} | ({"baseline": baseline.scores} if baseline else {}))
     if baseline:
         change = baseline.log_loss_difference

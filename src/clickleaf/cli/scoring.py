@@ -14,6 +14,9 @@ from clickleaf.config.tools import Evaluating, OffPolicy
 from clickleaf.runtime import progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import check_output
+lazy from clickleaf.data.writers import write_tables
+lazy from clickleaf.model.predicting import prediction_tables
+lazy from clickleaf.training import transforming
 
 _OUT_HELP = "A .csv, .tsv, .parquet or .jsonl file."
 
@@ -30,9 +33,6 @@ def predict(
     **options: Any,
 ) -> None:
     """Write each row's click probability, as column p, in input order."""
-    from clickleaf.data.writers import write_tables
-    from clickleaf.model.predicting import prediction_tables
-
     loaded = clickleaf.load(model)
     log = loaded.open(data, **options)
     if out:
@@ -114,9 +114,6 @@ def transform(
     **options: Any,
 ) -> None:
     """Write treated features and leaves, for other tools."""
-    from clickleaf.data.writers import write_tables
-    from clickleaf.training import transforming
-
     loaded = clickleaf.load(model)
     log = loaded.open(data, **options)
     check_output(out, [*log.files, str(model)])

@@ -15,6 +15,12 @@ from clickleaf.config.training import Config
 from clickleaf.runtime.errors import InputError, needs_extra
 from clickleaf.runtime.files import absolute
 from clickleaf.runtime.parallel import stop_on_signals
+lazy from clickleaf.data.parsing.times import read_moment, spell
+lazy from clickleaf.stream.commands import Command
+lazy from clickleaf.stream.engine import send
+lazy from clickleaf.stream.export import export as export_rows
+lazy from clickleaf.stream.state.folder import StateFolder
+lazy from clickleaf.stream.status import StatusCollector, read_status
 
 Complete = Annotated[bool, typer.Option("--complete", help="No click is still to come, so withhold nothing.")]
 State = Annotated[Path, typer.Argument(metavar="DIR", help="A stream's state folder.")]
@@ -86,8 +92,6 @@ def stream(
         with needs_extra("serve"):
             import prometheus_client
 
-        from clickleaf.stream.status import StatusCollector
-
         prometheus_client.REGISTRY.register(StatusCollector(lambda: running.status))
         prometheus_client.start_http_server(metrics_port, metrics_host)
     _print_status(running.run(until_end, complete), json)
@@ -112,8 +116,6 @@ def _print_figures(figures: dict[str, Any]) -> None:
 def _print_status(found: dict[str, Any], json: bool) -> None:
     if json:
         return print_json(found)
-    from clickleaf.data.parsing.times import spell
-
     _print_figures(
         found | {name: found.get(name) and spell(found[name], "UTC") for name in ("event_time", "learned_at")}
     )
@@ -129,8 +131,6 @@ state_app = typer.Typer(no_args_is_help=True, help="Look at or steer a stream, r
 
 
 def _period(since: str | None, until: str | None) -> tuple[float | None, float | None]:
-    from clickleaf.data.parsing.times import read_moment
-
     start, end = (None if moment is None else read_moment(moment, "The time", "UTC") for moment in (since, until))
     if start and end and start >= end:
         raise InputError("--since must come before --until.")
@@ -138,18 +138,12 @@ def _period(since: str | None, until: str | None) -> tuple[float | None, float |
 
 
 def _send(state: Path, action: Any, since: str | None = None, until: str | None = None, **details: Any) -> None:
-    from clickleaf.stream.commands import Command
-    from clickleaf.stream.engine import send
-
     print(send(state, Command(action, *_period(since, until), **details)))
 
 
 @state_app.command()
 def status(state: State, json: Json = False) -> None:
     """Counts, scores and the guard's state, as of the last checkpoint."""
-    from clickleaf.stream.state.folder import StateFolder
-    from clickleaf.stream.status import read_status
-
     if not (found := read_status(StateFolder(state))):
         raise InputError(f"{state} holds no stream's status.")
     _print_status(found, json)
@@ -211,6 +205,4 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the joined rows, with all the fields that came with them, for `train` and `evaluate`."""
-    from clickleaf.stream.export import export
-
-    (print_json if json else _print_figures)(msgspec.structs.asdict(export(state, out, *_period(since, until))))
+    (print_json if json else _print_figures)(msgspec.structs.asdict(export_rows(state, out, *_period(since, until))))

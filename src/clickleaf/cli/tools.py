@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+lazy import pyarrow as pa
 
 import clickleaf
 from clickleaf.cli.options import Json, flags, take_out, taking
@@ -15,6 +16,10 @@ from clickleaf.config.tools import PageRanking, Traffic
 from clickleaf.runtime import progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import check_output
+lazy from clickleaf.cli.warming import warm_up
+lazy from clickleaf.data.parsing.arrow import from_numpy
+lazy from clickleaf.data.writers import write_tables
+lazy from clickleaf.serve.demo import live_demo
 
 
 @taking(flags(Traffic))
@@ -25,8 +30,6 @@ def simulate(
     **options: Any,
 ) -> None:
     """Write simulated ad traffic, with each row's true probability."""
-    from clickleaf.data.writers import write_tables
-
     if (out is None) == (events is None):
         raise InputError("Give one of --out FILE and --events DIR.")
     simulator = parse(clickleaf.Simulator, options)
@@ -45,8 +48,6 @@ def demo(
 ) -> None:
     """Train on simulated traffic, and score the model beside the best possible."""
     if live:
-        from clickleaf.serve.demo import live_demo
-
         live_demo(options.get("port"))
         return
 
@@ -71,11 +72,6 @@ def pagerank(
     **options: Any,
 ) -> None:
     """Rank a graph's nodes. Writes node and rank, the highest first."""
-    import pyarrow as pa
-
-    from clickleaf.data.parsing.arrow import from_numpy
-    from clickleaf.data.writers import write_tables
-
     if out:
         check_output(out, [edges])
     result = clickleaf.pagerank(edges, **asdict(parse(PageRanking, options)))
@@ -87,6 +83,4 @@ def pagerank(
 
 def warm() -> None:
     """Compile the kernels now, so that no later command waits for them. For images and read-only hosts."""
-    from clickleaf.cli.warming import warm_up
-
     print(f"The kernels are in {warm_up()}.")

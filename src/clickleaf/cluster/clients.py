@@ -38,7 +38,7 @@ def client_of(cluster: Cluster, threads: int | None) -> Iterator[distributed.Cli
     else:
         try:
             client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"Cannot read {cluster!r} as a cluster. Write tcp://host:port or local:N.") from None
         except OSError as error:
             raise ClusterError(f"Cannot reach a Dask scheduler at {cluster}: {error}") from None

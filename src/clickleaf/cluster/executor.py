@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from clickleaf.runtime import parallel
-from clickleaf.runtime.parallel import Result
 
 Handle = Any
 """Stands for a value, and stays where the value is. A task is given the values of its handles, in lists too."""
@@ -48,15 +47,15 @@ class Executor:
     def fetch(self, handle: Handle) -> Any:
         return handle
 
-    def summaries(self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
+    def summaries[Result](self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
         """Something small of each value, taken as soon as the value is made and before it may be put on disk."""
         return list(map(function, handles))
 
-    def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
+    def delegate[Result](self, job: Callable[..., Result], *arguments: Any) -> Result:
         """Run a job that has tasks of its own, away from the client, which then sees only its result."""
         return job(*arguments)
 
-    def at_once(
+    def at_once[Result](
         self, function: Callable[..., Result], items: Sequence[Any], threads: int | None, *shared: Any
     ) -> list[Result]:
         """`function(item, *shared)` for a few items. They share this machine's threads, if it has enough."""
@@ -66,7 +65,7 @@ class Executor:
             return list(map(self.fetch, [self.submit(function, x, *handles, affinity=n) for n, x in enumerate(items)]))
         return parallel.side_by_side(lambda item: function(item, *shared), items, threads)
 
-    def in_order(self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+    def in_order[Result](self, function: Callable[..., Result], calls: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """The result of each call, with only a few running ahead of the consumer."""
         running: deque[Handle] = deque()
         for arguments in calls:

@@ -16,7 +16,6 @@ from dask.utils import funcname
 import clickleaf
 from clickleaf.cluster.executor import ClusterError, Executor, Handle
 from clickleaf.runtime import parallel
-from clickleaf.runtime.parallel import Result
 
 PATIENCE = 60.0
 """Seconds for which a cluster may be without a worker."""
@@ -76,10 +75,10 @@ class DaskExecutor(Executor):
         client = self.client
         return self._kept(client.scatter([value], hash=False)[0]) if self._job else self.submit(lambda: value)
 
-    def summaries(self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
+    def summaries[Result](self, function: Callable[[Any], Result], handles: list[Handle]) -> list[Result]:
         return list(map(self.fetch, [self.submit(function, handle, priority=1) for handle in handles]))
 
-    def delegate(self, job: Callable[..., Result], *arguments: Any) -> Result:
+    def delegate[Result](self, job: Callable[..., Result], *arguments: Any) -> Result:
         result: Result = self.fetch(
             self._submit("job", partial(_job, clickleaf.__version__, self, partial(job, *arguments)))
         )
@@ -94,7 +93,7 @@ class DaskExecutor(Executor):
             return handle.result()
         except distributed.KilledWorker:
             raise ClusterError(f"Several workers died on one task, most likely for want of memory. {_AGAIN}") from None
-        except (CancelledError, distributed.comm.CommClosedError):
+        except CancelledError, distributed.comm.CommClosedError:
             raise ClusterError(
                 f"The scheduler was lost, or a worker with the only copy of some data. {_AGAIN}"
             ) from None
@@ -118,14 +117,14 @@ class DaskExecutor(Executor):
             raise ClusterError(f"The cluster has had no worker for {PATIENCE:g} s. {_AGAIN}")
 
 
-def _task(version: str, function: Callable[..., Result], *arguments: Any, threads: int = 1) -> Result:
+def _task[Result](version: str, function: Callable[..., Result], *arguments: Any, threads: int = 1) -> Result:
     if version != clickleaf.__version__:
         raise ClusterError(f"A worker has clickleaf {clickleaf.__version__}, and the client {version}. Align them.")
     with parallel.at_most(threads):
         return function(*arguments)
 
 
-def _job(version: str, executor: DaskExecutor, job: Callable[[], Result]) -> Result:
+def _job[Result](version: str, executor: DaskExecutor, job: Callable[[], Result]) -> Result:
     """It gives up its place in the worker's pool, or on a lone worker its own tasks would never start."""
     distributed.secede()
     with closing(executor):

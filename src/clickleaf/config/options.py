@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import inspect
@@ -11,7 +11,6 @@ from msgspec import inspect
 from clickleaf.config.durations import seconds
 from clickleaf.runtime.errors import InputError, suggest
 
-Settings = TypeVar("Settings")
 Names = tuple[str, ...]
 DURATION, NAMES, TABLES, TIME = "DURATION", "A,B", "FILE:KEY", "TIME"
 
@@ -54,7 +53,7 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def parse(settings: type[Settings], values: Mapping[str, Any]) -> Settings:
+def parse[Settings](settings: type[Settings], values: Mapping[str, Any]) -> Settings:
     """Check values against their declarations."""
     options = options_of(settings)  # type: ignore[arg-type]
     for name, value in values.items():

@@ -59,7 +59,7 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     def private(self) -> bool:
         return bool(self.socket) or is_loopback(self.host)
 
-    def of_conversions(self) -> "ServerSettings | None":
+    def of_conversions(self) -> ServerSettings | None:
         """The `then` model is kept and taught like the first, on its own events. A click confirms its row."""
         if not self.then:
             return None

@@ -48,7 +48,7 @@ class StreamSettings(msgspec.Struct, frozen=True, kw_only=True):
         return max(min(self.horizon, _DAY) if self.late_outcomes else self.horizon, self.window)
 
     @classmethod
-    def of(cls, config: Config, before: "StreamSettings | None" = None, **options: Any) -> "StreamSettings":
+    def of(cls, config: Config, before: StreamSettings | None = None, **options: Any) -> StreamSettings:
         """An option that is not given stays as it was `before`."""
         options = {name: value for name, value in given(options).items() if value not in ("", (), [])}
         options |= {"regrow": None} if options.get("regrow") == "never" else {}

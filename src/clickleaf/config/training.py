@@ -151,7 +151,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
             raise InputError("--recipe trees has no last layer, so it cannot use --learner")
         try:
             zoneinfo.ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             nearest = suggest(self.timezone, sorted(zoneinfo.available_timezones()))
             raise InputError(f"Unknown time zone {self.timezone!r}. {nearest}") from None
 

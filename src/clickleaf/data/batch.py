@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from clickleaf.data.hashing import absorb
 from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F32, F64, I64, U16, U64, Array
-from clickleaf.runtime.parallel import Result
 
 Selection = slice | Array
 
@@ -53,7 +52,7 @@ class Bags(NamedTuple):
     values: F32
 
     @classmethod
-    def empty(cls, rows: int) -> "Bags":
+    def empty(cls, rows: int) -> Bags:
         nothing = np.empty(0, np.uint16), np.empty(0, np.uint64), np.empty(0, np.float32)
         return cls(np.zeros(rows + 1, np.int64), *nothing)
 
@@ -61,25 +60,25 @@ class Bags(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
-    def for_rows(self, rows: int) -> "Bags":
+    def for_rows(self, rows: int) -> Bags:
         """A single row stands for all."""
         return self if len(self.offsets) == rows + 1 else self.take(np.zeros(rows, np.intp))
 
-    def only(self, kept: Array) -> "Bags":
+    def only(self, kept: Array) -> Bags:
         """The same rows with some of their entries."""
         return Bags(offsets_of(kept)[self.offsets], self.columns[kept], self.keys[kept], self.values[kept])
 
-    def take(self, rows: Selection) -> "Bags":
+    def take(self, rows: Selection) -> Bags:
         offsets, entries = take_ragged(self.offsets, rows)
         return Bags(offsets, self.columns[entries], self.keys[entries], self.values[entries])
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Bags"]) -> "Bags":
+    def concatenate(cls, parts: Sequence[Bags]) -> Bags:
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         return cls(offsets, *(np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:]))
 
     @classmethod
-    def side_by_side(cls, parts: Sequence["Bags"]) -> "Bags":
+    def side_by_side(cls, parts: Sequence[Bags]) -> Bags:
         """Several columns' bags of the same rows, as one."""
         if len(parts) == 1:
             return parts[0]
@@ -159,21 +158,21 @@ class Batch:
         clicks, trials = self.true_counts()
         return clicks, trials + (trials - clicks) * np.expm1(self.offset) if self.offset.any() else trials
 
-    def take(self, rows: Selection) -> "Batch":
+    def take(self, rows: Selection) -> Batch:
         return self._cut(as_places(rows), take_rows)
 
-    def view(self, start: int, stop: int) -> "Batch":
+    def view(self, start: int, stop: int) -> Batch:
         """Some rows without a copy. `take` or `concatenate` them before a kernel sees them."""
         return self._cut(slice(start, stop), lambda array, rows: array[..., rows])
 
-    def _cut(self, rows: Selection, cut: Callable[[Array, Selection], Array]) -> "Batch":
+    def _cut(self, rows: Selection, cut: Callable[[Array, Selection], Array]) -> Batch:
         columns = {name: cut(array, rows) for name, array in self._columns().items()}
         passthrough = {name: array[rows] for name, array in self.passthrough.items()}
         lists = {"bags": self.bags.take(rows), "sequences": self.sequences and self.sequences.take(rows)}
         return replace(self, passthrough=passthrough, **lists, **columns)  # type: ignore[arg-type]
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Batch"]) -> "Batch":
+    def concatenate(cls, parts: Sequence[Batch]) -> Batch:
         first = parts[0]
         if len(parts) == 1:
             return first
@@ -202,10 +201,7 @@ class Sliceable(Protocol):
     def concatenate(cls, parts: Sequence[Self]) -> Self: ...
 
 
-Whole = TypeVar("Whole", bound=Sliceable)
-
-
-def at_least(rows: int, batches: Iterable[Whole]) -> Iterator[Whole]:
+def at_least[Whole: Sliceable](rows: int, batches: Iterable[Whole]) -> Iterator[Whole]:
     """Join small batches, such as those of many small files."""
     waiting: list[Whole] = []
     held = 0
@@ -219,7 +215,9 @@ def at_least(rows: int, batches: Iterable[Whole]) -> Iterator[Whole]:
         yield waiting[0].concatenate(waiting)
 
 
-def in_pieces(function: Callable[[Whole], Result], batch: Whole, threads: int | None) -> Iterator[Result]:
+def in_pieces[Result, Whole: Sliceable](
+    function: Callable[[Whole], Result], batch: Whole, threads: int | None
+) -> Iterator[Result]:
     """A few rows at a time, so that what is made of them stays in cache from stage to stage."""
     if len(batch) <= PIECE_ROWS:
         return iter([function(batch)])

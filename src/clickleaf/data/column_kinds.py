@@ -70,7 +70,7 @@ def kind_of(name: str, sample: list[Cells]) -> Kind:
             f"is not a number, as nearly all the column's values are. Correct it, or pass --categorical {name}",
         )
     if (values != np.floor(values)).any():
-        return "category" if any(map(_spells_one_number_twice, sample, parts)) else "number"
+        return "category" if any(map(_spells_one_number_twice, sample, parts, strict=False)) else "number"
     return "category" if np.abs(values).max() >= 1e15 else "integer"
 
 

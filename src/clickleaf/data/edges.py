@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from clickleaf.config.training import Config
 from clickleaf.data.hashing import key_of, mix
@@ -53,8 +54,6 @@ def read_edges(edges: Any) -> tuple[pa.Array, I32, I32, F64]:
         first
     )
     if not whole:
-        import pyarrow.compute as pc
-
         nodes = pc.utf8_trim_whitespace(nodes)
     return (nodes.combine_chunks(), codes[: len(codes) // 2], codes[len(codes) // 2 :], np.concatenate([[], *weights]))
 

@@ -23,7 +23,7 @@ OTHER_NAMESPACES = "(other)"
 _NOT_A_NUMBER = "Correct it, or train with the column under --categorical."
 
 
-def fill_features(schema: "Schema", batch: Batch, chunk: Chunk, unread: Collection[str]) -> None:
+def fill_features(schema: Schema, batch: Batch, chunk: Chunk, unread: Collection[str]) -> None:
     """Every feature but the plain columns that have been read. A column of one row stands for all rows."""
     for column in schema.columns:
         name = column.name
@@ -44,7 +44,7 @@ def fill_features(schema: "Schema", batch: Batch, chunk: Chunk, unread: Collecti
         derive(schema, batch)
 
 
-def _fill_column(schema: "Schema", batch: Batch, column: "Column", cells: Cells) -> None:
+def _fill_column(schema: Schema, batch: Batch, column: Column, cells: Cells) -> None:
     (number, key), rows = schema.record_places[column.name], len(cells)
     if number >= 0:
         batch.numbers[number, rows:] = read_numbers(cells, batch.numbers[number, :rows], _NOT_A_NUMBER)[:1]
@@ -57,7 +57,7 @@ def _fill_column(schema: "Schema", batch: Batch, column: "Column", cells: Cells)
         batch.keys[key, rows:] = keys[:1]
 
 
-def _fill_lists(schema: "Schema", batch: Batch, chunk: Chunk) -> None:
+def _fill_lists(schema: Schema, batch: Batch, chunk: Chunk) -> None:
     lists = {c.name: split_lists(schema.cells(chunk, c.name), c.kind == "text", c.spaced) for c in schema.bag_columns}
     sets = [as_sets(*lists[name], schema.seeds[name], n) for n, name in enumerate(lists)]
     batch.bags = Bags.side_by_side([part.for_rows(len(batch)) for part in sets])
@@ -65,7 +65,7 @@ def _fill_lists(schema: "Schema", batch: Batch, chunk: Chunk) -> None:
         batch.sequences = Bags.side_by_side([part.for_rows(len(batch)) for part in sequences])
 
 
-def derive(schema: "Schema", batch: Batch) -> None:
+def derive(schema: Schema, batch: Batch) -> None:
     """Fill the derived columns of rows that have their `sequences`."""
     assert batch.sequences
     found = {
@@ -81,7 +81,7 @@ def derive(schema: "Schema", batch: Batch) -> None:
             hash_integers(schema.seeds[column.name], values.astype(np.int64), batch.keys[key])
 
 
-def fill_from_text(schema: "Schema", batch: Batch, chunk: Chunk) -> Collection[str]:
+def fill_from_text(schema: Schema, batch: Batch, chunk: Chunk) -> Collection[str]:
     """Returns the plain columns that are still to be read."""
     if not isinstance(chunk.columns, PlainCells):
         return schema.plain_places
@@ -91,7 +91,7 @@ def fill_from_text(schema: "Schema", batch: Batch, chunk: Chunk) -> Collection[s
     )
 
 
-def _sparse_bags(schema: "Schema", chunk: Chunk) -> Bags:
+def _sparse_bags(schema: Schema, chunk: Chunk) -> Bags:
     if chunk.sparse is None:
         raise InputError(f"{chunk.source} is a table, but the model learned from {schema.config.format} text.")
     places = {column.name: index for index, column in enumerate(schema.bag_columns)}

@@ -22,7 +22,6 @@ from clickleaf.runtime import parallel, progress
 from clickleaf.runtime.arrays import F64
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import absolute
-from clickleaf.runtime.parallel import Result
 
 COVERAGE = "click_coverage"
 """The column in which `join` says how likely its window was to catch each row's click."""
@@ -41,7 +40,7 @@ class LearnedFile(msgspec.Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     by_update: bool = False
 
-    def overlaps(self, other: "LearnedFile") -> bool:
+    def overlaps(self, other: LearnedFile) -> bool:
         starts = [file.since for file in (self, other) if file.since is not None]
         ends = [file.until for file in (self, other) if file.until is not None]
         return self.fingerprint == other.fingerprint and (not starts or not ends or max(starts) < min(ends))
@@ -78,7 +77,7 @@ class Log(Source):
         found = zip(map(paths.name_of, files), self._fingerprints, strict=True)
         return [LearnedFile(name, fingerprint, self.since, self.until) for name, fingerprint in found]
 
-    def map(
+    def map[Result](
         self, schema: Schema, work: Callable[[Batch, Chunk, Any], Result], labelled: bool, also: Collection[str] = ()
     ) -> Iterator[Result]:
         """Parse, convert and `work` on threads. `work` also gets the chunk, and which of its rows count."""

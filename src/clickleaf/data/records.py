@@ -57,7 +57,7 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
             columns = {name: _array([row[name] for row in (records if name in own else [shared])]) for name in wanted}
             fill_features(schema, batch, Chunk("", rows, columns, str), ())
         return batch
-    except (KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
+    except KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError:
         return None
 
 

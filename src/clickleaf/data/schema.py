@@ -214,7 +214,7 @@ class Schema(msgspec.Struct, dict=True):
         keys = labels.label_keys(self.classes)
         return np.sort(keys), np.argsort(keys)
 
-    def seen_over(self, times: F64) -> "Schema":
+    def seen_over(self, times: F64) -> Schema:
         """For learning from rows of these times. A model of three days would guess wildly on the fourth weekday."""
         span = np.ptp(times) if len(times) else 0.0
         columns = [replace(c, idle=bool(span < _ROUNDS[c.clock])) if c.clock else c for c in self.columns]
@@ -259,12 +259,12 @@ class Schema(msgspec.Struct, dict=True):
     def spellings(self, name: str) -> tuple[str, ...]:
         return (name, *self.config.aliases.get(name, ()))
 
-    def read_as(self, config: Config) -> "Schema":
+    def read_as(self, config: Config) -> Schema:
         """For a later log, which may spell its times otherwise, lack some columns or have other side tables."""
         changes = {name: getattr(config, name) for name in ("time_format", "optional", "lookup")}
         return self if (own := replace(self.config, **changes)) == self.config else replace(self, config=own)
 
-    def with_tables(self, lookup: Names) -> "Schema":
+    def with_tables(self, lookup: Names) -> Schema:
         """With these side tables in place of those that have the same keys."""
         return self.read_as(replace(self.config, lookup=with_lookups(self.config.lookup, lookup))) if lookup else self
 

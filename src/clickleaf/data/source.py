@@ -25,7 +25,6 @@ from clickleaf.data.readers.plain_cells import PlainCells
 from clickleaf.runtime import parallel
 from clickleaf.runtime.errors import InputError, without_secrets
 from clickleaf.runtime.files import absolute
-from clickleaf.runtime.parallel import Result
 
 Data = Any
 """Paths (files, folders, globs), a pandas, Polars or Arrow frame, a dict of columns or a list of dicts."""
@@ -93,7 +92,7 @@ class Source:
             for affinity, piece in enumerate(self._pieces)
         ]
 
-    def stream(self, work: Callable[..., Iterable[Result]], *shared: Any) -> Iterator[Result]:
+    def stream[Result](self, work: Callable[..., Iterable[Result]], *shared: Any) -> Iterator[Result]:
         """All that `work(piece, *shared)` yields, in the log's order."""
         if not self.executor.remote:
             return iter(work(self, *shared))
@@ -176,9 +175,9 @@ def _with_every_column(parse: PendingChunk) -> Chunk:
     return chunk
 
 
-def _on_piece(work: Callable[..., Result], piece: Source, frame: Any, *shared: Any) -> Result:
+def _on_piece[Result](work: Callable[..., Result], piece: Source, frame: Any, *shared: Any) -> Result:
     return work(piece.but(frame=frame), *shared)
 
 
-def _listed(work: Callable[..., Iterable[Result]], *arguments: Any) -> list[Result]:
+def _listed[Result](work: Callable[..., Iterable[Result]], *arguments: Any) -> list[Result]:
     return list(work(*arguments))

@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import pyarrow.csv
+lazy import pyarrow.compute as pc
+lazy from pyarrow import parquet
 
 from clickleaf.data.batch import Selection
 from clickleaf.data.parsing.arrow import as_text, from_numpy, is_list, is_text, text_buffers
@@ -62,8 +64,6 @@ def write_tables(tables: Iterable[pa.Table], path: PathLike | None, private: boo
 
 
 def _write_parquet(tables: Iterable[pa.Table], first: pa.Table, sink: Any) -> None:
-    from pyarrow import parquet
-
     schema = pa.schema([field.with_type(pa.string()) if field.type == pa.null() else field for field in first.schema])
     # Dictionaries of ids that never repeat, and the least and greatest of any text, would be a third of the work.
     repeating = [name for name, column in zip(schema.names, first[:2000].columns, strict=True) if _repeats(column)]
@@ -97,8 +97,6 @@ def _write_csv(tables: Iterable[pa.Table], names: list[str], separator: str, sin
 def _for_spreadsheets(column: pa.Array) -> pa.Array:
     if pa.types.is_primitive(column.type):
         return column
-    import pyarrow.compute as pc
-
     if is_list(column):
         column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
     return pc.replace_substring_regex(as_text(column), _FORMULA, r"'\1", max_replacements=1)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+lazy from scipy.special import chdtrc
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.hashing import key_of, seed_of, with_rules
@@ -165,8 +166,6 @@ def _examine(
     model: ClickModel, column: Column, before: _Rows, after: _Rows, chance: float
 ) -> tuple[float, ColumnDrift] | None:
     """How much it is to blame, and why."""
-    from scipy.special import chdtrc
-
     names, places = _cells(model, column, before.batch, after.batch)
 
     def shares(own: Array) -> F64:

@@ -7,6 +7,7 @@ import msgspec
 
 from clickleaf.evaluation.plot import Plot
 from clickleaf.runtime.display import html_table
+lazy from clickleaf.evaluation.charts import svg
 
 
 class Finding(msgspec.Struct, omit_defaults=True):
@@ -29,8 +30,6 @@ class Finding(msgspec.Struct, omit_defaults=True):
         return [[_spelled(row, name) for name in self.header] for row in self.rows]
 
     def _repr_html_(self) -> str:
-        from clickleaf.evaluation.charts import svg
-
         charts = "".join(svg(self.rows, plot) for plot in self.plots if self.rows)
         table = html_table([name.replace("_", " ") for name in self.header], self.table()) if self.rows else ""
         question, conclusion = html.escape(self.question), html.escape(self.conclusion)

@@ -60,7 +60,7 @@ class Scorecard:
     charted: list[dict[str, Array]] = field(default_factory=list)
     """Columns of the rows that charts are drawn from: the lowest draws, once there are too many."""
 
-    def merge(self, other: "Scorecard") -> None:
+    def merge(self, other: Scorecard) -> None:
         self.model.merge(other.model)
         self.baseline.merge(other.baseline)
         self.difference += other.difference

@@ -22,6 +22,7 @@ from clickleaf.runtime.errors import InputError, listed
 from clickleaf.runtime.files import PathLike, check_output
 from clickleaf.training.block_sums import calibration_interval, loss_difference
 from clickleaf.training.gate import ALL_ROWS, judge
+lazy from clickleaf.evaluation.score_page import write_scores
 
 _WORTH_POOLING = 100_000
 
@@ -82,8 +83,6 @@ def evaluate(
         raise log.no_rows()
     result = _evaluation(request, card, learned)
     if html and isinstance(model, ClickModel):
-        from clickleaf.evaluation.score_page import write_scores
-
         write_scores(html, f"Scores on {log.name.rpartition('/')[2]}", model, result, card)
     return result
 

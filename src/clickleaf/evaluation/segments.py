@@ -63,7 +63,7 @@ class Segmenting:
     """As the log is read."""
 
     @classmethod
-    def each_of(cls, by: str | Sequence[str] | None, model: ClickModel | ClassModel, log: Log) -> list["Segmenting"]:
+    def each_of(cls, by: str | Sequence[str] | None, model: ClickModel | ClassModel, log: Log) -> list[Segmenting]:
         specs = list(dict.fromkeys([by] if isinstance(by, str) else by or ()))
         known = {*model.schema.unused, *(column.name for column in model.schema.columns)}
         crosses = [

@@ -32,7 +32,7 @@ class Tally:
                 self.width *= 4
                 self.pool()
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: Tally) -> None:
         for part in other.parts:
             self.add(*part)
 

@@ -44,7 +44,7 @@ class Design(msgspec.Struct):
         require(within(self.level_columns, len(schema.key_columns)), "design")
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Batch, treatments: Treatments, folds: Folds) -> "Design":
+    def fit(cls, schema: Schema, sample: Batch, treatments: Treatments, folds: Folds) -> Design:
         batch = sample.take(np.arange(0, len(sample), len(sample) // _SCORED_ROWS + 1))
         matrix = treatments.matrix(batch, folds.of(batch))
         missing = np.isnan(matrix)

@@ -37,7 +37,7 @@ class Folds:
         late = np.asarray((batch.serial + 0.5) / self.rows > self._learned_share)
         return late & ~np.isin(self.grouping.keys(batch), self.begun) if self.begun is not None and late.any() else late
 
-    def keeping_whole(self, sample: Batch) -> "Folds":
+    def keeping_whole(self, sample: Batch) -> Folds:
         """The groups of the sample that a cut by time would split."""
         if not self.timed or self.grouping.by == "row":
             return self

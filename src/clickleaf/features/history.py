@@ -29,13 +29,13 @@ class Outcomes(NamedTuple):
     clicks: F64
     trials: F64
 
-    def joined(self, later: "Outcomes") -> "Outcomes":
+    def joined(self, later: Outcomes) -> Outcomes:
         return Outcomes._make(map(np.concatenate, zip(self, later, strict=True)))
 
-    def take(self, rows: Array) -> "Outcomes":
+    def take(self, rows: Array) -> Outcomes:
         return Outcomes._make(array[rows] for array in self)
 
-    def after(self, rows: int) -> "Outcomes":
+    def after(self, rows: int) -> Outcomes:
         return Outcomes._make(array[rows:].copy() for array in self)
 
 
@@ -61,12 +61,12 @@ class History(msgspec.Struct):
     def check(self, schema: Schema) -> None:
         check_crosses(self.crosses, schema)
 
-    def snapshot(self) -> "History":
+    def snapshot(self) -> History:
         table = msgspec.structs.replace(self.table, slots=self.table.slots.copy())
         return msgspec.structs.replace(self, table=table, waiting=self.waiting.after(len(self.waiting.time)))
 
     @classmethod
-    def empty(cls, schema: Schema, crosses: list[Cross], background: float) -> "History":
+    def empty(cls, schema: Schema, crosses: list[Cross], background: float) -> History:
         config = schema.config
         half_lives = np.array(sorted(map(seconds, config.half_lives), reverse=True))
         table = RateTable.empty(len(half_lives) + 1, config.memory_bytes // 8, np.float64, extra=1)

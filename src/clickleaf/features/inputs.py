@@ -52,7 +52,7 @@ class Inputs(msgspec.Struct, dict=True):
     @classmethod
     def plan(
         cls, schema: Schema, sample: Batch, crosses: list[Cross], trees: int, raw: bool = True, vectors: bool = False
-    ) -> "Inputs":
+    ) -> Inputs:
         """Numbers are cut at quantiles of the sample, more finely the more clicks it has. So are `vectors`' parts."""
         field = {column.name: number for number, column in enumerate(schema.columns, 1)}
         bins = int(np.clip((len(sample) if schema.classes else sample.rarer_outcomes()) ** (1 / 3), 4, 32))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
+lazy from scipy import optimize, sparse
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.schema import Schema
@@ -30,10 +31,8 @@ class PositionBias(msgspec.Struct):
         return np.nan_to_num(np.interp(slot, self.positions, self.terms)) * ~np.isnan(slot)
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Batch) -> "PositionBias":
+    def fit(cls, schema: Schema, sample: Batch) -> PositionBias:
         """Jointly with an effect for every other value, since better ads are also shown higher."""
-        from scipy import optimize, sparse
-
         sample = sample.take(np.flatnonzero(~np.isnan(sample.slot))[:: len(sample) // 300_000 + 1])
         positions, slot = np.unique(sample.slot, return_inverse=True)
         if not 0 < len(positions) <= MAX_SLOTS:
@@ -82,7 +81,7 @@ class Periods:
     terms: F64
 
     @classmethod
-    def fit(cls, sample: Batch) -> "Periods":
+    def fit(cls, sample: Batch) -> Periods:
         start, weeks = sample.time.min(), np.ptp(sample.time) / _WEEK
         if not weeks >= 4:
             return cls(0.0, np.inf, np.zeros(1))

@@ -126,7 +126,7 @@ class NodeRanks(msgspec.Struct):
         require(self.keys.ndim == 1 and len(self.keys) and self.keys.shape == self.values.shape, "PageRank")
 
     @classmethod
-    def of(cls, graph: Graph, schema: Schema) -> "NodeRanks":
+    def of(cls, graph: Graph, schema: Schema) -> NodeRanks:
         names = [column.name for column in schema.key_columns]
         column = schema.key_index(graph.column, "PageRank")
         result = pagerank(graph.edges, graph.damping, graph.restart)

@@ -67,7 +67,7 @@ class Rates(msgspec.Struct):
         require(self.totals.shape == (self.table.pairs, 2), "click totals")
 
     @classmethod
-    def empty(cls, folds: int, budget: int, trials: float) -> "Rates":
+    def empty(cls, folds: int, budget: int, trials: float) -> Rates:
         precise = trials > 2**24  # past this, adding 1 to a float32 changes nothing
         return cls(RateTable.empty(folds, budget, np.float64 if precise else np.float32), np.zeros((folds, 2)))
 
@@ -91,16 +91,16 @@ class Rates(msgspec.Struct):
         for new in list(parallel.in_order(count_known, crosses, None)):
             self.table.add(*new)
 
-    def blank(self) -> "Rates":
+    def blank(self) -> Rates:
         table = self.table
         return Rates(RateTable.empty(table.pairs, table.budget, table.slots.dtype.type), np.zeros_like(self.totals))
 
-    def merge(self, others: Iterable["Rates"]) -> None:
+    def merge(self, others: Iterable[Rates]) -> None:
         for other in others:
             self.table.merge(other.table)
             self.totals += other.totals
 
-    def frozen(self) -> "Rates":
+    def frozen(self) -> Rates:
         return Rates(self.table.totals(), self.totals.sum(axis=0, keepdims=True))
 
     def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32, pooled: bool = False) -> None:

@@ -25,7 +25,7 @@ class Scaler(msgspec.Struct):
         require(self.sometimes_missing.ndim == 1 and within(self.sometimes_missing, self.inputs), "scaler")
 
     @classmethod
-    def fit(cls, columns: Array) -> "Scaler":
+    def fit(cls, columns: Array) -> Scaler:
         sample = columns[:, :: columns.shape[1] // _SAMPLE_ROWS + 1].astype(np.float64).clip(-1e30, 1e30)
         moments = np.zeros((6, len(sample)), np.float32)
         for index, values in enumerate(sample):

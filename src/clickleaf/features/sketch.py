@@ -25,7 +25,7 @@ class Sketch(msgspec.Struct):
         require(self.digests.ndim == 1 and len(self.digests), "sketch")
 
     @classmethod
-    def of(cls, sample: Batch, held_out: Bools, rows: int) -> "Sketch":
+    def of(cls, sample: Batch, held_out: Bools, rows: int) -> Sketch:
         digests = _digests(sample)
         repeats = np.isin(digests[held_out], digests[~held_out])
         return cls(np.unique(digests)[:_DIGESTS], (repeats.sum() + 0.5).item() / (len(repeats) + 1), len(sample) / rows)

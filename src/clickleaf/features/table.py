@@ -82,13 +82,13 @@ class RateTable(msgspec.Struct, dict=True):
         require(np.count_nonzero(self.words[:, 0]) == self.used < len(self.slots), "table")
 
     @classmethod
-    def empty(cls, pairs: int, budget: int, dtype: type = np.float32, extra: int = 0, keys: int = 0) -> "RateTable":
+    def empty(cls, pairs: int, budget: int, dtype: type = np.float32, extra: int = 0, keys: int = 0) -> RateTable:
         """Each slot has `extra` values after its pairs. The table grows until it takes `budget` bytes."""
         width = 8 // np.dtype(dtype).itemsize + 2 * pairs + extra
         return cls(allocate((max(2 * keys, 64), width), dtype, "The table", _ADVICE), pairs, budget)
 
     @classmethod
-    def of(cls, keys: U64, values: Array) -> "RateTable":
+    def of(cls, keys: U64, values: Array) -> RateTable:
         """A plain map, for `look_up`. A key's value stands where its clicks would."""
         table = cls.empty(1, 1 << 30, keys=4 * len(keys))
         table.add(keys, np.zeros(len(keys), np.uint8), values.astype(np.float64), np.ones(len(keys)))
@@ -156,7 +156,7 @@ class RateTable(msgspec.Struct, dict=True):
         others = np.empty(len(keys), np.int64)
         return others[: _add_known(self.words, self.slots, self.first, keys, pair, clicks, trials, others)]
 
-    def merge(self, other: "RateTable") -> None:
+    def merge(self, other: RateTable) -> None:
         """In a scattered order: keys in the order of their slots would all crowd one end of a smaller table."""
         taken = np.random.default_rng(0).permutation(np.flatnonzero(other.words[:, 0]))
         theirs = np.require(other.slots, requirements=["A", "W"])
@@ -176,7 +176,7 @@ class RateTable(msgspec.Struct, dict=True):
         """
         _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, common, odds, trials)
 
-    def totals(self) -> "RateTable":
+    def totals(self) -> RateTable:
         """The same keys with their pairs summed, in a table just large enough."""
         total = RateTable.empty(1, self.budget, keys=self.used)
         _sum_pairs(self.words, self.slots, self.first, self.pairs, total.words, total.slots)

@@ -42,7 +42,7 @@ class Treatments(msgspec.Struct, dict=True):
         check_crosses([*self.crosses, *((graph.column,) for graph in self.graphs)], schema)
 
     @classmethod
-    def plan(cls, schema: Schema, sample: Batch, rates: Rates, graphs: list[NodeRanks]) -> "Treatments":
+    def plan(cls, schema: Schema, sample: Batch, rates: Rates, graphs: list[NodeRanks]) -> Treatments:
         numbers = sample.numbers[: len(schema.active_numbers), :2000]
         middle = np.array([np.median(known) if len(known := v[~np.isnan(v)]) else 0 for v in numbers])
         origins = np.where(np.abs(middle) > 2**20, middle, 0.0)

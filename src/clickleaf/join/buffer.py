@@ -1,7 +1,5 @@
 """One side of the join: a source's partitions, read so that the events due by a given time are all in hand."""
 
-from typing import Generic, TypeVar
-
 import msgspec
 import numpy as np
 
@@ -9,10 +7,8 @@ from clickleaf.join.event_format import NO_IMPRESSION
 from clickleaf.join.events import Events
 from clickleaf.join.watermark import PartitionCursor, latest_of
 
-Kind = TypeVar("Kind", bound=Events)
 
-
-class EventBuffer(msgspec.Struct, Generic[Kind]):
+class EventBuffer[Kind: Events](msgspec.Struct):
     cursors: dict[str, PartitionCursor] = msgspec.field(default={}, name="lanes")
     buffered: list[Kind] = []
     """Events read but not yet due, each part in the order in which they are."""

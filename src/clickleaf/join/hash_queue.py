@@ -40,7 +40,7 @@ class Counts(msgspec.Struct):
     """Of first clicks, where values are learned: missing, negative or not finite."""
 
     @staticmethod
-    def total(parts: Iterable["Counts"]) -> "Counts":
+    def total(parts: Iterable[Counts]) -> Counts:
         return Counts(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
 
 
@@ -53,17 +53,17 @@ class Clicks(NamedTuple):
     values: F64
 
     @classmethod
-    def none(cls) -> "Clicks":
+    def none(cls) -> Clicks:
         return cls(np.empty(0, np.uint64), *np.empty((3, 0)))
 
     @property
     def real(self) -> int:
         return int(np.isnan(self.slots).sum())
 
-    def take(self, rows: Selection) -> "Clicks":
+    def take(self, rows: Selection) -> Clicks:
         return Clicks._make(array[rows] for array in self)
 
-    def joined(self, later: "Clicks") -> "Clicks":
+    def joined(self, later: Clicks) -> Clicks:
         return Clicks._make(map(np.concatenate, zip(self, later, strict=True)))
 
 
@@ -126,7 +126,7 @@ class HashQueue(msgspec.Struct, dict=True):
         require(all(a.shape == (len(self.early.keys),) for a in self.early), "clicks")
 
     @classmethod
-    def empty(cls, window: float, horizon: float, capacity: int = 1024) -> "HashQueue":
+    def empty(cls, window: float, horizon: float, capacity: int = 1024) -> HashQueue:
         return cls(window, max(horizon, window), _blank(capacity), 0, 0, Counts())
 
     @property

@@ -1,7 +1,6 @@
 """From a poll to events: how they are to be read, and what becomes of those that cannot be."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from clickleaf.join.transports.base import EventBatch
 from clickleaf.runtime.arrays import F64, Bools
 from clickleaf.runtime.errors import InputError
 
-Converted = TypeVar("Converted")
 Polls = Iterable[EventBatch | None]
 
 _OPENING_EVENTS = 500
@@ -54,7 +52,7 @@ def first_readable(polled: EventBatch | None) -> Chunk | None:
     return chunk
 
 
-def convert_or_set_aside(
+def convert_or_set_aside[Converted](
     polled: EventBatch, convert: Callable[[EventBatch], Converted], set_aside: Callable[[EventBatch, InputError], None]
 ) -> list[Converted]:
     """Halve a batch that has a malformed event until that event stands alone."""

@@ -15,7 +15,7 @@ from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.numbers import optional_numbers
 from clickleaf.join.event_format import HEARTBEAT, NO_IMPRESSION, SHORT_RUN, UNCONFIRMED
 from clickleaf.join.events import ParsedImpressions, RawImpressions
-from clickleaf.join.windowed import Released, Waiting, WindowedJoin
+from clickleaf.join.windowed import Released, SizedRows, WindowedJoin
 from clickleaf.runtime.arrays import F64, Bools
 from clickleaf.runtime.errors import InputError
 
@@ -70,7 +70,7 @@ def unseen(chunk: Chunk, last_seen: dict[int, tuple[float, int]]) -> Bools:
     return new
 
 
-def step(
+def step[Waiting: SizedRows](
     joiner: WindowedJoin[ParsedImpressions, Waiting], now: float, prepare: Callable[[ParsedImpressions], Waiting]
 ) -> Released[Waiting] | None:
     """In place of the joiner's own. However late a row comes, as after a joiner's death, it is learned."""

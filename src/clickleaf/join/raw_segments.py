@@ -23,7 +23,7 @@ class RawSegments:
     numbers: list[str]
 
     @classmethod
-    def of(cls, sample: Mapping[str, pa.Array], but: Collection[str]) -> "RawSegments":
+    def of(cls, sample: Mapping[str, pa.Array], but: Collection[str]) -> RawSegments:
         unused = {*OWN_COLUMNS, "click", *map(fold, but)}
         plain = [name for name, array in sample.items() if fold(name) not in unused and not array.type.num_fields]
         names = [name for name in plain if not pa.types.is_temporal(sample[name].type)][:MOST_CATEGORIES]

@@ -1,7 +1,7 @@
 """Joining two streams, a step of event time at a time. Nothing here reads a clock or a source."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import msgspec
 import numpy as np
@@ -21,17 +21,13 @@ _COVERAGE_CLICKS, _MOST_ORPHANS, _EXPLAINED_ORPHANS = 200_000, 500_000, 10_000
 _NEW_SHARE, _LONGEST_PAUSE = 0.02, 3600.0
 
 
-class _Rows(Sliceable, Protocol):
+class SizedRows(Sliceable, Protocol):
     @property
     def nbytes(self) -> int: ...
 
 
-Incoming = TypeVar("Incoming", bound=Impressions)
-Waiting = TypeVar("Waiting", bound=_Rows)
-
-
 @dataclass(frozen=True)
-class Released(Generic[Waiting]):
+class Released[Waiting: SizedRows]:
     impressions: Waiting
     delays: F64
     """NaN without a click."""
@@ -41,7 +37,7 @@ class Released(Generic[Waiting]):
     """Of their clicks."""
 
 
-class WindowedJoin(msgspec.Struct, Generic[Incoming, Waiting]):
+class WindowedJoin[Incoming: Impressions, Waiting: SizedRows](msgspec.Struct):
     settings: StreamSettings
     hash_queue: HashQueue
     form: EventFormat | None = None

@@ -37,7 +37,7 @@ class Examples(NamedTuple):
     def rows(self) -> int:
         return len(self.base)
 
-    def take(self, rows: Selection) -> "Examples":
+    def take(self, rows: Selection) -> Examples:
         offsets, entries = take_ragged(self.offsets, rows)
         return Examples._make([offsets, *(a[entries] for a in self[1:4]), *(a[rows] for a in self[4:-1]), self.curve])
 
@@ -49,16 +49,16 @@ class Examples(NamedTuple):
         check_curve(self.curve)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Examples"]) -> "Examples":
+    def concatenate(cls, parts: Sequence[Examples]) -> Examples:
         offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         return cls._make([offsets, *map(np.concatenate, list(zip(*parts, strict=True))[1:-1]), parts[-1].curve])
 
     @classmethod
-    def none(cls, dense: int) -> "Examples":
+    def none(cls, dense: int) -> Examples:
         return cls.dense_only(np.empty((0, dense), np.float32), *np.empty((6, 0)))
 
     @classmethod
-    def dense_only(cls, dense: F32, *per_row: F64) -> "Examples":
+    def dense_only(cls, dense: F32, *per_row: F64) -> Examples:
         nothing = np.empty(0, np.uint16), np.empty(0, np.uint32), np.empty(0, np.float32)
         return cls(np.zeros(len(dense) + 1, np.int64), *nothing, dense, *per_row)
 

@@ -23,7 +23,7 @@ def build_tree(counts: F64, sample: Examples) -> I32:
     Classes that occur with the same inputs go to the same side, which makes each node's choice one that a
     linear model can make. Small groups are finished by Huffman's rule, which keeps frequent classes shallow.
     """
-    profiles = np.zeros((len(counts), _SKETCH), np.float32)
+    profiles: Array = np.zeros((len(counts), _SKETCH), np.float32)
     _sketch(sample, profiles)
     seen = np.bincount(sample.clicks.astype(np.int64), minlength=len(counts))[:, None]
     profiles = (profiles - seen * (profiles.sum(axis=0) / max(sample.rows, 1))) / (seen + 2)

@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+lazy from scipy import sparse
 
 from clickleaf.data.batch import offsets_of
 from clickleaf.learners.base import Examples, LearnerSpec, check_table
@@ -45,8 +46,6 @@ class Fm(Embedded, tag="fm"):
 
         A whole row's logit is that of one side, plus that of the other, plus the dot product of their vectors.
         """
-        from scipy import sparse
-
         kept, (vectors, _, sightings, paired, *_) = fields[examples.fields], self.embeddings
         offsets = offsets_of(kept)[examples.offsets]
         side = examples._replace(

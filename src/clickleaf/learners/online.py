@@ -14,7 +14,7 @@ class Update(NamedTuple):
     """For each row to be predicted, how many of the examples are learned before it."""
 
     @classmethod
-    def of(cls, examples: Examples) -> "Update":
+    def of(cls, examples: Examples) -> Update:
         """With no row to be predicted."""
         return cls(examples, np.empty(0, np.int64))
 

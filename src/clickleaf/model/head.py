@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,8 +19,6 @@ from clickleaf.learners.online import Update, predict_then_learn
 from clickleaf.model.calibrator import Calibrator
 from clickleaf.runtime.arrays import F32, F64, I32, U64, Array, require, within
 from clickleaf.trees.forest import Forest
-
-Kind = TypeVar("Kind", bound=Learner)
 
 
 class Encoder(msgspec.Struct):
@@ -43,7 +41,7 @@ class Encoder(msgspec.Struct):
         return Examples(*sparse, dense, base, batch.clicks, batch.trials, *sampling, batch.offset)
 
 
-class Layer(msgspec.Struct, Generic[Kind]):
+class Layer[Kind: Learner](msgspec.Struct):
     encoder: Encoder
     learner: Kind
 
@@ -55,7 +53,7 @@ class Layer(msgspec.Struct, Generic[Kind]):
         require(not scaler or scaler.inputs <= numbers, "scaler")
         self.learner.check(inputs.fields, self.encoder.dense, learns)
 
-    def snapshot(self) -> "Layer[Kind]":
+    def snapshot(self) -> Layer[Kind]:
         return Layer(self.encoder, deepcopy(self.learner.snapshot()))
 
 
@@ -167,5 +165,5 @@ class Head(msgspec.Struct):
         if self.last:
             self.last.check(schema, width, len(self.forest or ()), learns)
 
-    def snapshot(self) -> "Head":
+    def snapshot(self) -> Head:
         return msgspec.structs.replace(self, last=self.last and self.last.snapshot())

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+lazy import psutil
 
 from clickleaf.runtime.errors import InputError
 
@@ -31,8 +32,6 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike, what: str, advice: str) -
     """Zeros that start on a cache line. Refuses what the system would grant now and kill us for later."""
     needed = math.prod(shape) * np.dtype(dtype).itemsize
     if needed > 2**28:
-        import psutil
-
         available = psutil.virtual_memory().available
         if needed > available:
             raise InputError(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
+lazy import fcntl
 
 from clickleaf.runtime import stores
 from clickleaf.runtime.errors import InputError, without_secrets
@@ -77,8 +78,6 @@ def open_private(path: PathLike, flags: int) -> int:
 
 def try_lock(file: IO[Any] | int) -> bool:
     """The system lets go of the lock when the file is closed, however the process ends."""
-    import fcntl
-
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import caching, event, registry
@@ -18,13 +18,13 @@ from numba.core.runtime import rtsys
 from clickleaf.runtime import progress
 from clickleaf.runtime.callees import Callee
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # Everything in fastmath but the assumption that NaN and infinity do not occur.
 _REORDERING = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
-def kernel(*, reorder: bool = False, allocates: bool = False) -> Callable[[Function], Function]:
+def kernel[Function: Callable[..., Any]](
+    *, reorder: bool = False, allocates: bool = False
+) -> Callable[[Function], Function]:
     """`reorder` lets float sums vectorise. Kernels that do not allocate skip reference counting."""
 
     def compile_lazily(function: Function) -> Function:
@@ -66,7 +66,7 @@ class _Locator(caching.UserProvidedCacheLocator):  # type: ignore[misc]
     """Numba's own refuse a folder that cannot be written, as an image's often cannot."""
 
     @classmethod
-    def from_function(cls, function: Any, file: str) -> "_Locator":
+    def from_function(cls, function: Any, file: str) -> _Locator:
         locator = cls(function, file)
         locator._cache_path = str(_cache_folder(function.__module__))
         return locator
@@ -111,7 +111,7 @@ def _cache_folder(module: str) -> Path | None:
     try:
         folder = cache_home() / f"{module}-{digest[:16]}"
         folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return None
     return folder if os.access(folder, os.R_OK | os.X_OK) else None
 

@@ -10,11 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from itertools import chain, islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
+lazy import ctypes
 
 _AHEAD = 3
 _MOST_THREADS = ContextVar("most threads", default=1024)
@@ -35,7 +31,9 @@ def at_most(threads: int) -> Iterator[None]:
         _MOST_THREADS.reset(token)
 
 
-def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> Iterator[Result]:
+def in_order[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None
+) -> Iterator[Result]:
     """`map` on threads, never more than a few items ahead of the consumer."""
     threads = thread_count(threads)
     items = iter(items)
@@ -57,7 +55,7 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
         pool.shutdown(cancel_futures=True)
 
 
-def ahead(items: Iterable[Item], threads: int | None) -> Iterator[Item]:
+def ahead[Item](items: Iterable[Item], threads: int | None) -> Iterator[Item]:
     """The same items, made a few in advance on another thread, so that a serial consumer does nothing else."""
     if thread_count(threads) == 1:
         yield from items
@@ -76,7 +74,9 @@ def ahead(items: Iterable[Item], threads: int | None) -> Iterator[Item]:
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], threads: int | None) -> list[Result]:
+def side_by_side[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int | None
+) -> list[Result]:
     """`map` of a few long jobs, which share the threads among them."""
     share = max(thread_count(threads) // max(len(items), 1), 1)
 
@@ -94,8 +94,6 @@ def spans(rows: int, size: int) -> list[slice]:
 def die_with_parent() -> None:
     """So that `kill -9` of a stream or server leaves nothing behind that holds its port or writes in its folder."""
     if sys.platform == "linux":
-        import ctypes
-
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 

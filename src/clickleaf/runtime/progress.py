@@ -6,22 +6,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-Counted = TypeVar("Counted", bound=Sized)
+lazy from rich import progress
+lazy from rich.console import Console
 
 note = logging.getLogger("clickleaf").warning
 _lock = threading.Lock()
 
 
 @functools.cache
-def _display() -> "Progress":
-    from rich import progress
-    from rich.console import Console
-
+def _display() -> progress.Progress:
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -52,7 +46,9 @@ def task(description: str, total: float | None = None) -> Iterator[Callable[[flo
                 display.stop()
 
 
-def counting(batches: Iterable[Counted], description: str, total: float | None = None) -> Iterator[Counted]:
+def counting[Counted: Sized](
+    batches: Iterable[Counted], description: str, total: float | None = None
+) -> Iterator[Counted]:
     """Pass batches through, with a bar that counts their rows."""
     with task(description, total) as advance:
         for batch in batches:

@@ -9,6 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import quote
 
+lazy import pyarrow as pa
+lazy from pyarrow import fs
+
 from clickleaf.runtime.errors import InputError, without_secrets
 
 _URL = re.compile(r"(?P<home>[a-z][a-z0-9+]+://[^/?]*)(?P<path>[^?]*)(?P<settings>.*)", re.DOTALL)
@@ -20,9 +23,6 @@ def is_url(address: object) -> bool:
 
 def locate(address: str) -> tuple[Any, str]:
     """The file system, and the path within it. As in other S3 tools, a URL's path is taken letter for letter."""
-    import pyarrow as pa
-    from pyarrow import fs
-
     url = _URL.fullmatch(address)
     try:
         system, path = fs.FileSystem.from_uri(
@@ -80,8 +80,6 @@ def open_bytes(address: str) -> IO[bytes]:
 
 def listing(address: str) -> dict[str, str]:
     """The URLs of the files in a folder or glob, by their paths from the last folder that it names in full."""
-    from pyarrow import fs
-
     url = _URL.fullmatch(address)
     assert url
     folder = url["path"].partition("*")[0].rpartition("/")[0] if "*" in url["path"] else url["path"].rstrip("/")
@@ -104,8 +102,6 @@ def local_copy(address: str) -> Iterator[Path]:
     if not is_url(address):
         yield Path(address)
         return
-    from pyarrow import fs
-
     system, path = locate(address)
     with stand_in(address) as copy:
         fs.copy_files(path, str(copy), source_filesystem=system)
@@ -114,7 +110,5 @@ def local_copy(address: str) -> Iterator[Path]:
 
 def upload(file: Path, address: str) -> None:
     """An object store shows an object only once it is whole."""
-    from pyarrow import fs
-
     system, path = locate(address)
     fs.copy_files(str(file), path, destination_filesystem=system)

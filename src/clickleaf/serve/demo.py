@@ -61,7 +61,7 @@ def _visit(port: int, frozen: Model, folder: Path, stopping: threading.Event) ->
                 outcomes.append((*known[item["item_id"]], item["p"]))
                 if outcomes[-1][0] and not (folder / "broken").exists():
                     post("click", {"request_id": ranking["request_id"], "item_id": item["item_id"]})
-        except (OSError, http.client.HTTPException):  # the server is stopping
+        except OSError, http.client.HTTPException:  # the server is stopping
             connection.close()
         if time.monotonic() > due and len(outcomes) > _SCORED_ROWS / 10:
             due, (clicks, *both) = time.monotonic() + _FIGURE_SECONDS, np.array(outcomes).T

@@ -36,12 +36,12 @@ class Ranked:
     propensities: F64
     """For each returned item, the chance that it would get its slot."""
     features: Callable[[int], Row]
-    then: "Ranked | None" = None
+    then: Ranked | None = None
     """The same items as the model of conversions saw them."""
 
 
 class _Candidates(NamedTuple):
-    batch_for: Callable[["Ranker"], Batch]
+    batch_for: Callable[[Ranker], Batch]
     bids: F64
     ids: Callable[[I64], list[Any]]
     features: Callable[[int], Row]
@@ -108,7 +108,7 @@ class Ranker:
     def _batch_of(self, rows: list[Row]) -> Batch:
         return batch_of(self.model.schema, rows, self.with_time({}), "rows")
 
-    def rank(self, request: Rank, explore: bool, then: "Ranker | None" = None) -> Ranked | None:
+    def rank(self, request: Rank, explore: bool, then: Ranker | None = None) -> Ranked | None:
         """None if there is no candidate. `then` has the model of conversions."""
         if request.candidates == []:
             return None
@@ -129,7 +129,7 @@ class Ranker:
             order, propensities = self._thompson(batch, logits, worth, top)
         else:
             order, propensities = np.argsort(-(worth + _LEAST_BID) * p, kind="stable")[:top], np.ones(top)
-        items = list(map(Item, candidates.ids(order), p[order].tolist(), (worth * p)[order].tolist()))
+        items = list(map(Item, candidates.ids(order), p[order].tolist(), (worth * p)[order].tolist(), strict=False))
         for name, column in figures.items():
             for item, figure in zip(items, column[order].tolist(), strict=True):
                 setattr(item, name, figure)
@@ -168,7 +168,7 @@ class Ranker:
     def _context(self, request: Rank) -> Batch:
         return batch_of(self.model.schema, [self._item_fields], self.with_time(request.context), "context")
 
-    def _from_catalog(self, request: Rank, then: "Ranker | None") -> _Candidates:
+    def _from_catalog(self, request: Rank, then: Ranker | None) -> _Candidates:
         catalog = self.catalog
         assert catalog
         places, bids = np.arange(len(catalog.bids)), catalog.bids

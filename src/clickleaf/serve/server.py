@@ -16,6 +16,11 @@ import msgspec
 from clickleaf.config.serving import CONVERSIONS, ServerSettings, token
 from clickleaf.runtime.errors import InputError, needs_extra
 from clickleaf.serve.status import FOLDER_VARIABLE
+lazy from clickleaf.config.streaming import StreamSettings
+lazy from clickleaf.config.training import Config
+lazy from clickleaf.serve.catalog import Catalog
+lazy from clickleaf.stream.commands import learning_model
+lazy from clickleaf.stream.state.folder import StateFolder
 
 _MOST_CONNECTIONS = 4096
 log = logging.getLogger("clickleaf")
@@ -125,15 +130,8 @@ def _check(settings: ServerSettings) -> None:
     if settings.state and (settings.impressions or settings.follow):
         raise InputError("--learn keeps its own events and model, so it cannot go with --impressions or --follow.")
     if settings.catalog and settings.workers > 1:
-        from clickleaf.serve.catalog import Catalog
-
         Catalog(settings.catalog)
     if settings.state:
-        from clickleaf.config.streaming import StreamSettings
-        from clickleaf.config.training import Config
-        from clickleaf.stream.commands import learning_model
-        from clickleaf.stream.state.folder import StateFolder
-
         with StateFolder(settings.state) as folder:
             config = Config() if folder.checkpoint.exists() else learning_model(settings.model).config
         StreamSettings.of(config, **settings.learning)

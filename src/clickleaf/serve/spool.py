@@ -45,7 +45,7 @@ class Spool:
     def _read_progress(self) -> _Progress:
         try:
             return msgspec.json.decode((self.folder / "progress").read_bytes(), type=_Progress)
-        except (OSError, msgspec.DecodeError):  # all is sent again, and the stream spots the repeats
+        except OSError, msgspec.DecodeError:  # all is sent again, and the stream spots the repeats
             return _Progress()
 
     @property
@@ -105,7 +105,7 @@ def _lines(events: IO[bytes], offset: int) -> Iterator[tuple[float, str, int, by
         offset += len(line)
         try:
             stamp = msgspec.json.decode(line, type=_Stamp)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             stamp, line = _Stamp(), b""
             instruments.EVENTS_DROPPED.inc()
         yield stamp.time or stamp.heartbeat, name, offset, line[:-1]

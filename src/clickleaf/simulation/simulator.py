@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from clickleaf.config.tools import Traffic
 from clickleaf.data.hashing import uniform
@@ -205,8 +206,6 @@ def _long_tailed(chance: F64, count: int) -> I64:
 
 
 def _named(prefix: str, ids: Array) -> pa.Array:
-    import pyarrow.compute as pc
-
     return pc.binary_join_element_wise(prefix, pa.array(ids).cast(pa.string()), "")
 
 

@@ -21,7 +21,7 @@ class LateLabels:
     now: float
 
     @classmethod
-    def of(cls, logged: Iterable[ScoredRows], known: Delays | None, now: float) -> "LateLabels":
+    def of(cls, logged: Iterable[ScoredRows], known: Delays | None, now: float) -> LateLabels:
         parts = [(np.full(1, np.iinfo(np.int64).max), np.full(1, np.nan), np.full(1, np.nan))]
         for scored in logged:
             late = scored.take(scored.corrections & (scored.rows.clicks > 0))

@@ -81,7 +81,7 @@ class Loop(msgspec.Struct):
     """Where outcomes are followed past the window, the mean coverage of the last rows."""
 
     @classmethod
-    def begin(cls, model: ClickModel, settings: StreamSettings) -> "Loop":
+    def begin(cls, model: ClickModel, settings: StreamSettings) -> Loop:
         return cls(WindowedJoin.empty(settings), Trainer(model), Guard(Timeline.of(model)))
 
     @property

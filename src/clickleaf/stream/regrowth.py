@@ -56,7 +56,7 @@ class Regrowth(msgspec.Struct, dict=True):
     @classmethod
     def plan(
         cls, trainer: Trainer, timeline: Timeline, now: float, period: float, folder: StateFolder
-    ) -> "Regrowth | None":
+    ) -> Regrowth | None:
         if not trainer.model.treatments or trainer.logged - trainer.first_row < _LEAST_ROWS:
             return None
         point = trainer.mark(folder, trainer.learned_until or now)

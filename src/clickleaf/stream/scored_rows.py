@@ -45,10 +45,10 @@ class ScoredRows(Columnar):
     def corrections(self) -> Bools:
         return np.zeros(len(self), bool) if self.row_time is None else ~np.isnan(self.row_time)
 
-    def without_corrections(self) -> "ScoredRows":
+    def without_corrections(self) -> ScoredRows:
         return self.take(~found) if (found := self.corrections).any() else self
 
-    def without_leaves(self) -> "ScoredRows":
+    def without_leaves(self) -> ScoredRows:
         """For rows that are to outlive the trees."""
         return msgspec.structs.replace(self, bases=None, leaves=None)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+lazy from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from clickleaf.data.parsing.times import spell
 from clickleaf.stream.guard.timeline import Period
@@ -57,7 +58,7 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
     """The last one written, and whether its stream has died or hung since. Empty if there is none."""
     try:
         status: dict[str, Any] = msgspec.json.decode(folder.status.read_bytes(), type=dict)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return {}
     if status.get("running") and not folder.in_use():
         return status | {
@@ -79,8 +80,6 @@ class StatusCollector:
         self.latest = latest
 
     def collect(self) -> Iterator[Any]:
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-
         status = self.latest()
         if learned_at := status.get("learned_at"):
             yield GaugeMetricFamily(

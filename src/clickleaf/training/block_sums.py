@@ -41,14 +41,14 @@ class BlockSums:
         totals = np.stack([np.bincount(cells, values, size).reshape(-1, BLOCKS) for values in sums], axis=1)
         self.merge(BlockSums({name: own for name, own in zip(names, totals, strict=False) if own[ROWS].any()}))
 
-    def merge(self, other: "BlockSums") -> None:
+    def merge(self, other: BlockSums) -> None:
         for name, sums in other.by_segment.items():
             self.by_segment[name] = self.by_segment.get(name, 0) + sums
 
 
 def ratio_with_error(above: F64, below: F64) -> tuple[float, float]:
     """Of two sums over the blocks, with its standard error."""
-    total, used = below.sum() + 1e-300, np.count_nonzero(below)
+    total, used = below.sum() + 1e-300, int(np.count_nonzero(below))
     residuals = above - above.sum() / total * below
     return float(above.sum() / total), float(np.sqrt(residuals @ residuals * used / max(used - 1, 1)) / total)
 

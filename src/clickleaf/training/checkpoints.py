@@ -19,7 +19,6 @@ from clickleaf.model import file
 from clickleaf.runtime import progress
 from clickleaf.runtime.errors import InputError
 from clickleaf.runtime.files import PathLike
-from clickleaf.runtime.parallel import Result
 
 LEAST_SECONDS = 60.0
 _SHARE_OF_TIME = 0.05
@@ -35,7 +34,7 @@ class Checkpoints:
         self._kept_at = time.time()
 
     @classmethod
-    def of(cls, folder: PathLike | None, log: Log, schema: Schema) -> "Checkpoints":
+    def of(cls, folder: PathLike | None, log: Log, schema: Schema) -> Checkpoints:
         """A step is known by all that it depends on. Frames and pipes cannot be told again, so they get none."""
         files = log.identities() if folder else []
         if not folder or not files or len(files) < len(log.files):
@@ -54,7 +53,7 @@ class Checkpoints:
                 return state
         return None
 
-    def cached(self, step: str, kind: type[Result], compute: Callable[[], Result]) -> Result:
+    def cached[Result](self, step: str, kind: type[Result], compute: Callable[[], Result]) -> Result:
         if (state := self.recall(step, kind)) is None:
             self.keep(step, state := compute())
         return cast(Result, state)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from clickleaf.learners.base import Examples
 from clickleaf.model.head import Encoder, Head
 from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import F32, F64, Array
-from clickleaf.runtime.parallel import Result
 from clickleaf.trees.growing import TreeRows
 
 _PIECE_ROWS, _KEPT_BYTES = 8192, 150 << 20
@@ -36,14 +35,14 @@ class Dataset(NamedTuple):
             self.matrix, batch.clicks, batch.trials, bias + batch.offset, batch.kept_negatives, batch.coverage
         )
 
-    def take(self, rows: Selection) -> "Dataset":
+    def take(self, rows: Selection) -> Dataset:
         return Dataset(self.batch.take(rows), None if self.matrix is None else take_rows(self.matrix, rows))
 
-    def some(self, most: int) -> "Dataset":
+    def some(self, most: int) -> Dataset:
         """Evenly spaced rows."""
         return self.take(np.arange(0, len(self.batch), len(self.batch) // most + 1))
 
-    def map(
+    def map[Result](
         self, function: Callable[[Batch, F32 | None], Result], threads: int | None, order: Array | None = None
     ) -> Iterable[Result]:
         """A few rows at a time. It can be gone through again, and for a large sample is then made again."""
@@ -52,7 +51,7 @@ class Dataset(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Pieces(Generic[Result]):
+class _Pieces[Result]:
     dataset: Dataset
     function: Callable[[Batch, F32 | None], Result]
     threads: int | None

@@ -65,7 +65,7 @@ class Trial:
     def plan(self) -> LearnerPlan:
         return LearnerPlan(self.scale, self.passes)
 
-    def beats(self, other: "Trial", margin: float) -> bool:
+    def beats(self, other: Trial, margin: float) -> bool:
         """By `margin` standard errors. They come from runs of rows, since neighbours in time err together."""
         gains = np.array([run.sum() for run in np.array_split(other.losses - self.losses, _RUNS)])
         return bool(gains.mean() > margin * gains.std(ddof=1) / np.sqrt(_RUNS))

@@ -32,6 +32,7 @@ from clickleaf.trees.bins import find_edges
 from clickleaf.trees.forest import Forest
 from clickleaf.trees.growing import Grower, TreeParameters, TreeRows
 from clickleaf.trees.tree import Trees
+lazy from clickleaf.cluster.collective import run_together
 
 
 class _Progress(msgspec.Struct):
@@ -101,8 +102,6 @@ def _grow(parameters: TreeParameters, count: int, features: Features, dataset: D
     rows, threads = dataset.tree_rows(features.bias), parallel.thread_count(config.threads)
     if not data.tree_sampling:
         return Grower(rows, config.seed, threads, flags).grow(parameters, count)
-    from clickleaf.cluster.collective import run_together  # it needs Dask
-
     builder = executor.share(features.builder(fresh))
     shares = [
         [part.submit(executor, _tree_rows, builder, data.tree_sampling, features.bias) for part in share]

@@ -26,7 +26,7 @@ class SamplingPlan:
     seed: int
 
     @classmethod
-    def to_fit(cls, most: int, rows: float, clicked: float, seed: int) -> "SamplingPlan":
+    def to_fit(cls, most: int, rows: float, clicked: float, seed: int) -> SamplingPlan:
         others = max(rows - clicked, 1)
         negatives = min(1.0, max(most - clicked, _NEGATIVES_PER_CLICK * clicked, 1) / others)
         return cls(min(1.0, most / (clicked + negatives * others)), negatives, seed)
@@ -76,7 +76,7 @@ class Reservoir:
     step: int = 1
 
     @classmethod
-    def like(cls, opening: Sequence[Batch], config: Config) -> "Reservoir":
+    def like(cls, opening: Sequence[Batch], config: Config) -> Reservoir:
         totals = sum(map(Totals.of, opening), Totals())
         negatives = min(1.0, _NEGATIVES_PER_CLICK * totals.clicked_rows / max(totals.rows - totals.clicked_rows, 1))
         most_rows = min(_RESERVOIR_ROWS, config.memory_bytes / 8 * totals.rows / totals.nbytes)

@@ -46,7 +46,7 @@ class TrainingData:
     def bits(self) -> int:
         return table_bits(self.partitions, len(self.schema.columns) + len(self.sample.bags.keys) / len(self.sample))
 
-    def drawn_from(self, partitions: PartitionedLog) -> "TrainingData":
+    def drawn_from(self, partitions: PartitionedLog) -> TrainingData:
         """The same rows, from a copy of the log that has more attached to them."""
         return replace(self, partitions=partitions, sample=_draw(self.sampling, self.config, partitions))
 

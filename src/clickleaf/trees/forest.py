@@ -22,12 +22,12 @@ class Forest(msgspec.Struct, dict=True):
     trees: Trees
 
     @classmethod
-    def from_lightgbm(cls, source: Any) -> "Forest":
+    def from_lightgbm(cls, source: Any) -> Forest:
         """From a Booster, a scikit-learn wrapper, or the path of a saved text model."""
         return cls(importers.import_lightgbm(source))
 
     @classmethod
-    def from_xgboost(cls, source: Any) -> "Forest":
+    def from_xgboost(cls, source: Any) -> Forest:
         """From a Booster, a scikit-learn wrapper, or the path of a saved model."""
         return cls(importers.import_xgboost(source))
 

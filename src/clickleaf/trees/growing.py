@@ -42,13 +42,13 @@ class TreeRows(NamedTuple):
         """The click rates that these rows should show, given the trees' scores."""
         return observed(self.base + scores, self.kept_negatives, self.coverage)
 
-    def take(self, rows: Array | slice) -> "TreeRows":
+    def take(self, rows: Array | slice) -> TreeRows:
         coverage = np.full(len(self.base), self.coverage)[rows]
         taken = self.matrix[:, rows], self.clicks[rows], self.trials[rows], self.base[rows]
         return TreeRows(*taken, self.kept_negatives, coverage)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["TreeRows"]) -> "TreeRows":
+    def concatenate(cls, parts: Sequence[TreeRows]) -> TreeRows:
         matrix, clicks, trials, base = (np.concatenate(arrays, -1) for arrays in list(zip(*parts, strict=True))[:4])
         coverage = np.concatenate([np.full(len(part.base), part.coverage) for part in parts])
         return cls(matrix, clicks, trials, base, parts[0].kept_negatives, coverage)
@@ -111,7 +111,7 @@ def _patience(parameters: TreeParameters) -> int:
     return round(3 / parameters.rate)
 
 
-def _boost(boosters: list["_Booster"], most: int, patience: int | None, advance: Callable[[int], None]) -> F64:
+def _boost(boosters: list[_Booster], most: int, patience: int | None, advance: Callable[[int], None]) -> F64:
     """The mean held-out loss after each tree, up to the best one if there is a `patience`."""
     curve = np.empty(0)
     while len(curve) < most:
@@ -179,7 +179,7 @@ class _Booster:
             np.zeros(count),
         )
         self._run(grown)
-        self.trees += map(self._tree, grown.nodes, grown.values, grown.gains)
+        self.trees += map(self._tree, grown.nodes, grown.values, grown.gains, strict=False)
         return grown.losses / max(self.held_out.weights.sum(dtype=np.float64), 1e-30)
 
     def _run(self, grown: boosting.Grown) -> None:

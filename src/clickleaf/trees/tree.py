@@ -82,7 +82,7 @@ class Trees(msgspec.Struct):
         return len(self.split_counts)
 
     @classmethod
-    def of(cls, trees: Sequence[Tree], sets: Sequence[Array], features: int) -> "Trees":
+    def of(cls, trees: Sequence[Tree], sets: Sequence[Array], features: int) -> Trees:
         types = (np.int32, np.float64, np.uint8, np.int32, np.int32, np.float64, np.float64, np.int32)
         joined = (
             np.concatenate([np.empty(0, dtype), *(tree[field] for tree in trees)]).astype(dtype)
@@ -92,7 +92,7 @@ class Trees(msgspec.Struct):
         members = np.concatenate([np.empty(0), *sets]).astype(np.int32)
         return cls(counts, *joined, offsets_of(np.array([len(s) for s in sets], np.int64)), members, features)  # type: ignore[call-arg, arg-type]
 
-    def first(self, count: int) -> "Trees":
+    def first(self, count: int) -> Trees:
         splits = int(self.split_counts[:count].sum())
         leaves = splits + min(count, len(self))
         per_split = ("feature", "threshold", "flags", "left", "right", "gain")

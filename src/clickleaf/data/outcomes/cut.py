@@ -63,7 +63,7 @@ def at_age(batch: Batch, ages: F64 | float, delays: Delays | None) -> Batch:
     return replace(batch, clicks=batch.clicks * come, delays=np.where(come, batch.delays, np.nan), coverages=coverages)
 
 
-def find_cut(log: "Log", schema: Schema, prior: Delays | None) -> Cut | None:
+def find_cut(log: Log, schema: Schema, prior: Delays | None) -> Cut | None:
     """It takes a pass over the log."""
     if log.has_pipe:
         raise InputError("A log with --label-time is read twice, so it cannot come from a pipe.")
@@ -95,7 +95,7 @@ def find_cut(log: "Log", schema: Schema, prior: Delays | None) -> Cut | None:
     return Cut(as_of, horizon, delays, odd)
 
 
-def _survey(log: "Log", schema: Schema) -> Iterator[tuple[float, list[int], Batch]]:
+def _survey(log: Log, schema: Schema) -> Iterator[tuple[float, list[int], Batch]]:
     """For each batch, its latest time, its odd outcomes, and the rows whose delays are to be learned from."""
 
     def survey(whole: Batch, *_: object) -> tuple[float, list[int], Batch]:

@@ -53,7 +53,7 @@ class Delays(msgspec.Struct):
     hazards: F64
     """Of all rows, for the step that ends at each edge but the first."""
     stages: list[_Stage] = []
-    prior: "Delays | None" = None
+    prior: Delays | None = None
     """What was known before. As far as it reaches, it stands in place of `hazards`."""
     open_ended: bool = False
     """Outcomes were still coming at the greatest age seen, so some are missing from every row."""
@@ -64,8 +64,8 @@ class Delays(msgspec.Struct):
 
     @classmethod
     def fit(
-        cls, outcomes: Outcomes, window: float | None = None, horizon: float = np.inf, prior: "Delays | None" = None
-    ) -> "Delays | None":
+        cls, outcomes: Outcomes, window: float | None = None, horizon: float = np.inf, prior: Delays | None = None
+    ) -> Delays | None:
         """Exact at the `window`, and of no use before it. None if no outcome is known to come later than that."""
         codes, delays, ages = outcomes.codes, outcomes.delays, np.minimum(outcomes.ages, horizon)
         oldest = float(np.quantile(ages, 1 - _OLD_ROWS)) if len(ages) else 0.0

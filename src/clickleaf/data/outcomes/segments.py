@@ -32,12 +32,12 @@ class Segments(NamedTuple):
     """Each row's place among them, or their count."""
 
     @classmethod
-    def of(cls, column: int, codes: U32) -> "Segments":
+    def of(cls, column: int, codes: U32) -> Segments:
         distinct, of_row, counts = np.unique(codes, return_inverse=True, return_counts=True)
         frequent = counts >= _LEAST_ROWS
         return cls(column, distinct[frequent], np.where(frequent, np.cumsum(frequent) - 1, frequent.sum())[of_row])
 
-    def holds(self, finer: "Segments") -> bool:
+    def holds(self, finer: Segments) -> bool:
         """Whether each of the finer segments lies within one of these, as campaigns do within advertisers."""
         known, owners = finer.of_row < len(finer.codes), np.zeros(len(finer.codes) + 1, np.int64)
         owners[finer.of_row] = self.of_row
@@ -49,7 +49,7 @@ def in_stages(codes: U32, gain: Callable[[Segments], float]) -> Iterator[Segment
 
     Those that hold it go before it, so that a new campaign starts out like its advertiser.
     """
-    left = [found for found in map(Segments.of, range(len(codes)), codes) if len(found.codes) > 1]
+    left = [found for found in map(Segments.of, range(len(codes)), codes, strict=False) if len(found.codes) > 1]
     for _ in range(_MOST_STAGES):
         gains = {found.column: gain(found) for found in left}
         ranked = sorted((found for found in left if gains[found.column] > 0), key=lambda found: -gains[found.column])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from clickleaf.data.batch import Bags
 from clickleaf.data.parsing.arrow import as_spelled, as_text, nulls
@@ -95,8 +96,6 @@ PendingChunk = Callable[[], Chunk]
 
 def _merged(one: pa.Array, other: pa.Array) -> pa.Array | None:
     """One column, if its rows spell its name in two ways and no row has both."""
-    import pyarrow.compute as pc
-
     if not (nulls(one) | nulls(other)).all():
         return None
     if one.type != other.type and pa.null() not in (one.type, other.type):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+lazy import pyarrow.compute as pc
 
 from clickleaf.data.batch import Bags, offsets_of
 from clickleaf.data.hashing import key_of
@@ -15,8 +16,6 @@ from clickleaf.runtime.jit import kernel
 
 def split_lists(cells: Cells, words: bool = False, spaced: bool = False) -> tuple[pa.Array, I64]:
     """All entries, and each row's offset among them. In text, they are lower-case `words`, or stand between marks."""
-    import pyarrow.compute as pc
-
     lists = cells.array
     if not is_list(lists) and words:
         plain = pc.replace_substring_regex(as_text(lists).cast("large_string"), r"[^\pL\pN\pM]+", " ")

@@ -133,7 +133,7 @@ def _kin(form: str) -> tuple[str, ...]:
 def _strptime(text: str, form: str) -> datetime | None:
     try:
         return datetime.strptime(text, form)
-    except (ValueError, re.error):
+    except ValueError, re.error:
         return None
 
 
@@ -150,7 +150,7 @@ def _read_text(text: str, formats: tuple[str, ...], zone: str) -> float | None:
     try:
         moment = moment or datetime.fromisoformat(text)
         return (moment if moment.tzinfo else _in_zone(moment, named, ZoneInfo(zone))).timestamp()
-    except (ValueError, OverflowError, KeyError, OSError):
+    except ValueError, OverflowError, KeyError, OSError:
         return None
 
 

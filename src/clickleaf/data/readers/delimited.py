@@ -9,6 +9,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+lazy import pyarrow.compute as pc
 
 from clickleaf.data.parsing.arrow import equal_to, from_numpy, plain_columns, spans_of, text_buffers
 from clickleaf.data.parsing.chunk import Chunk, PendingChunk
@@ -124,8 +125,6 @@ def _blank_cells(offsets: Array, data: U8) -> Array:
 
 def _refuse_swallowed_rows(columns: list[pa.Array], separator: str, locate: Callable[[int], str]) -> None:
     """A stray quotation mark makes one value of the rows below it, which is still a well-formed file."""
-    import pyarrow.compute as pc
-
     for place, column in enumerate(columns):
         roomy = pc.greater_equal(pc.count_substring(column, separator), len(columns) - 1)
         for row in pc.indices_nonzero(pc.and_(roomy, pc.match_substring(column, "\n"))).to_pylist():

@@ -107,7 +107,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
             array.type.value_type if pa.types.is_dictionary(array.type) else array.type, pa.BaseExtensionType
         ):
             return array
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except pa.ArrowException, OverflowError, UnicodeError:
         pass
     if any(map(_is_list, values)):
         lists = (

@@ -80,7 +80,7 @@ def _records(block: Block) -> list[dict[str, Any]]:
     for number, line in _lines(block):
         try:
             records.append(json.loads(line))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             records.append(None)
         if not isinstance(records[-1], dict):
             raise InputError(f"{block.at(number)}: {shown(line)} is not a JSON object. Write one object a line.")

@@ -36,7 +36,7 @@ class PlainCells(Mapping[str, pa.Array]):
         self._copied: dict[str, pa.Array] = {}
 
     @classmethod
-    def split(cls, block: bytes, lines: int, names: Sequence[str], separator: str, quoted: bool) -> "PlainCells | None":
+    def split(cls, block: bytes, lines: int, names: Sequence[str], separator: str, quoted: bool) -> PlainCells | None:
         """None unless the block is `lines` whole lines of unquoted cells, one for each name, with no blank line."""
         data, cells = np.frombuffer(block, np.uint8), lines * len(names)
         if len(names) < 2 or not 0 < cells <= len(data) or block[-1] != _NEWLINE:
@@ -45,7 +45,7 @@ class PlainCells(Mapping[str, pa.Array]):
         regular = _find_ends(data, ord(separator), _QUOTE if quoted else 0, lines, len(names), ends)
         return cls(_Grid(data, ends, len(names)), lines, names) if regular else None
 
-    def beside(self, columns: dict[str, pa.Array]) -> "PlainCells":
+    def beside(self, columns: dict[str, pa.Array]) -> PlainCells:
         """Adds columns that the block does not hold."""
         self._places = dict.fromkeys(columns, -1) | self._places
         self._copied |= columns

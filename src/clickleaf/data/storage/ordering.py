@@ -45,7 +45,7 @@ def in_learning_order(log: Log, read: Callable[[Log], Batches], budget: int, fir
     return partitions
 
 
-def _read(read: Callable[[Log], Batches], store: SpillStore, piece: Log) -> tuple[list[Partition], "_Order"]:
+def _read(read: Callable[[Log], Batches], store: SpillStore, piece: Log) -> tuple[list[Partition], _Order]:
     order = _Order()
     return partitioned(
         map(order.see, at_least(BATCH_ROWS // 4, progress.counting(read(piece), "Reading"))), store
@@ -72,7 +72,7 @@ class _Order:
         self.extend(seen)
         return batch
 
-    def extend(self, later: "_Order") -> None:
+    def extend(self, later: _Order) -> None:
         self.ascending &= later.ascending and self.latest <= later.earliest
         self.earliest, self.latest = min(self.earliest, later.earliest), max(self.latest, later.latest)
         self.changes += later.changes

@@ -56,11 +56,11 @@ class Totals:
     trials: float = 0.0
 
     @classmethod
-    def of(cls, batch: Batch) -> "Totals":
+    def of(cls, batch: Batch) -> Totals:
         clicks, trials = batch.true_counts()
         return cls(len(batch), int(np.count_nonzero(clicks)), batch.nbytes, float(clicks.sum()), float(trials.sum()))
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from operator import getitem
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,12 +14,11 @@ from clickleaf.cluster.executor import Executor, Handle
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.storage.partition import Partition, SpillStore, Totals, partitioned
 from clickleaf.runtime.arrays import Array
-from clickleaf.runtime.parallel import Result, spans
+from clickleaf.runtime.parallel import spans
 
 BATCH_ROWS = 16_384
 _PARTITIONS_A_TASK = 6  # a worker must have all of a task's inputs in memory at once
 
-State = TypeVar("State")
 Batches = Iterable[Batch]
 
 
@@ -56,7 +55,7 @@ class PartitionedLog:
         self.clicks, self.trials = totals.clicks, totals.trials
 
     @classmethod
-    def of(cls, batches: Batches, budget: float) -> "PartitionedLog":
+    def of(cls, batches: Batches, budget: float) -> PartitionedLog:
         """In this process."""
         return cls.collect(
             Executor(), budget, [(partitioned(at_least(BATCH_ROWS // 4, batches), SpillStore(budget)), None)]
@@ -65,7 +64,7 @@ class PartitionedLog:
     @classmethod
     def collect(
         cls, executor: Executor, budget: float, tasks: list[Handle], first_serial: int = 0
-    ) -> tuple["PartitionedLog", list[Any]]:
+    ) -> tuple[PartitionedLog, list[Any]]:
         """From tasks that each give a `TaskOutput`, with what they say. The rows are numbered in that order."""
         refs, summaries = [], executor.summaries(_summary, tasks)
         for affinity, (output, (found, _)) in enumerate(zip(tasks, summaries, strict=True)):
@@ -89,17 +88,17 @@ class PartitionedLog:
             self.executor.fetch(self.executor.submit(_opened, part.partition)) for part in self.refs
         )
 
-    def after(self, serial: float) -> "PartitionedLog":
+    def after(self, serial: float) -> PartitionedLog:
         """The partitions that have rows numbered from `serial` on."""
         return replace(self, refs=[part for part in self.refs if part.first_serial + part.totals.rows > serial])
 
-    def runs(self, count: int) -> list["PartitionedLog"]:
+    def runs(self, count: int) -> list[PartitionedLog]:
         """At least so many consecutive parts, if it has the partitions. Workers get equal work, or none."""
         size, parallelism = max(len(self.refs) // count, 1), self.executor.parallelism
         size -= size % parallelism if size > parallelism else 0
         return [replace(self, refs=self.refs[start : start + size]) for start in range(0, len(self.refs), size)]
 
-    def each(self, function: Callable[[Batches], Result]) -> Iterator[Result]:
+    def each[Result](self, function: Callable[[Batches], Result]) -> Iterator[Result]:
         """The function of each partition, in order."""
         return self.executor.in_order(_of_partition, ((function, part.partition) for part in self.refs))
 
@@ -111,7 +110,7 @@ class PartitionedLog:
             (own if len(own) < len(self.refs) / workers else min(shares.values(), key=len)).append(part)
         return {worker: share for worker, share in shares.items() if share}
 
-    def fold(
+    def fold[State](
         self,
         state: State,
         add: Callable[..., None],
@@ -135,7 +134,7 @@ class PartitionedLog:
                 )
         return merge(state, map(executor.fetch, ends))
 
-    def through(self, state: State, change: Callable[[State, Batch], Batch]) -> tuple["PartitionedLog", State]:
+    def through[State](self, state: State, change: Callable[[State, Batch], Batch]) -> tuple[PartitionedLog, State]:
         """Every batch as `change` leaves it, which also changes the state. That goes from partition to partition."""
         executor, store, tasks = self.executor, spill_store_for(self.executor, self.budget), []
         carried: Handle = executor.share(state)
@@ -186,17 +185,17 @@ def _opened(reference: list[Any]) -> Partition:
     return replace(partition, first_serial=first_serial)
 
 
-def _of_partition(function: Callable[..., Result], reference: list[Any], *arguments: Any) -> Result:
+def _of_partition[Result](function: Callable[..., Result], reference: list[Any], *arguments: Any) -> Result:
     return function(_opened(reference), *arguments)
 
 
-def _added(references: list[list[Any]], add: Callable[..., None], start: State, *arguments: Any) -> State:
+def _added[State](references: list[list[Any]], add: Callable[..., None], start: State, *arguments: Any) -> State:
     state = copy.deepcopy(start)
     add(chain.from_iterable(map(_opened, references)), state, *arguments)
     return state
 
 
-def _changed(
+def _changed[State](
     partition: Partition, state: State, change: Callable[[State, Batch], Batch], store: SpillStore, pure: bool
 ) -> tuple[TaskOutput, State]:
     state = copy.deepcopy(state) if pure else state

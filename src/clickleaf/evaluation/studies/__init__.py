@@ -16,6 +16,7 @@ from clickleaf.runtime import progress
 from clickleaf.runtime.errors import InputError, suggest
 from clickleaf.runtime.files import PathLike, check_output
 from clickleaf.training.train import prepare
+lazy from clickleaf.evaluation.charts import write_page
 
 STUDIES: dict[str, Callable[[StudyContext], Finding]] = {
     "hybrid": model_studies.hybrid,
@@ -76,8 +77,6 @@ def report(
     data: Data, out: PathLike, events: tuple[Data, Data] | None = None, cluster: Cluster = None, **options: Any
 ) -> tuple[list[Finding], Config]:
     """Run every study that applies, and write one HTML file. Returns the findings and the config that follows."""
-    from clickleaf.evaluation.charts import write_page
-
     check_output(out)
     with _log(data, **options).on(cluster) as log:
         check_output(out, log.files)

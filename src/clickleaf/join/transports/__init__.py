@@ -2,13 +2,12 @@
 
 from clickleaf.join.transports.base import Decoder, EventSource, EventWriter
 from clickleaf.runtime.errors import InputError, needs_extra
+lazy from clickleaf.join.transports.files import Files
 
 
 def open_source(address: str, decoder: Decoder | None, finished: bool) -> EventSource:
     scheme, marked, _ = address.partition("://")
     if not marked:
-        from clickleaf.join.transports.files import Files
-
         return Files(address, decoder, finished)
     if scheme == "kafka":
         with needs_extra("kafka"):

@@ -46,7 +46,7 @@ class EventBatch(Protocol):
 
     def chunk(self) -> Chunk: ...
 
-    def part(self, start: int, stop: int) -> "EventBatch": ...
+    def part(self, start: int, stop: int) -> EventBatch: ...
 
     def text(self) -> str:
         """The first event, for the dead-letter file."""
@@ -105,7 +105,7 @@ class Messages:
         chunk.locate = lambda row: self.where
         return chunk
 
-    def part(self, start: int, stop: int) -> "Messages":
+    def part(self, start: int, stop: int) -> Messages:
         return replace(self, messages=self.messages[start:stop])
 
     def text(self) -> str:
@@ -122,7 +122,7 @@ class TableEvents:
     def chunk(self) -> Chunk:
         return self.whole
 
-    def part(self, start: int, stop: int) -> "TableEvents":
+    def part(self, start: int, stop: int) -> TableEvents:
         whole = self.whole
         columns = {name: column[start:stop] for name, column in whole.columns.items()}
         return TableEvents(

@@ -39,7 +39,7 @@ class Kafka:
         self._next: dict[int, int] = {}
         self._ends: dict[int, int] = {}
 
-    def only(self, partition: str, steps: int = 1) -> "Kafka":
+    def only(self, partition: str, steps: int = 1) -> Kafka:
         """The same topic, as if it had that one partition. It must be closed before this.
 
         A poll takes one of so many `steps` through the backlog.

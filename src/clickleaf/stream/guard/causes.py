@@ -40,7 +40,7 @@ def find_ids(timeline: Timeline, rows: Batch, expected: F64) -> Culprits | None:
         few = few[surprise[few] > _SIGNIFICANT]
         seen, wanted = clicks[few].sum(), due[few].sum()
         others = clicks.sum() - seen, due.sum() - wanted
-        apart = float(contrast(seen, wanted, *others))
+        apart = float(contrast(*np.array([seen, wanted, *others])))
         remaining = np.log((others[0] + 0.5) / (others[1] + 0.5))
         if not column.clock and apart > best and remaining / np.log(overall) < _UNEXPLAINED:
             what = f"{len(few)} value{'s' * (len(few) > 1)} of {column.name}"
@@ -56,7 +56,7 @@ def find_ids(timeline: Timeline, rows: Batch, expected: F64) -> Culprits | None:
                     Ids(place, tuple(keys[few].tolist()), bool(excess > 0)),
                     reason,
                     broken,
-                    rows.delays is not None or wanted < others[1] * _UNEXPLAINED,
+                    rows.delays is not None or bool(wanted < others[1] * _UNEXPLAINED),
                 ),
             )
     return found

@@ -29,7 +29,7 @@ class FeatureShares(msgspec.Struct, dict=True):
     """The mean square, beyond chance, of each share's changes."""
 
     @classmethod
-    def of(cls, model: ClickModel) -> "FeatureShares":
+    def of(cls, model: ClickModel) -> FeatureShares:
         numbers = model.probe.numbers if model.probe else np.empty((len(model.schema.number_columns), 0))
         known = (values[~np.isnan(values)] for values in numbers)
         return cls(model.schema, np.array([np.median(values) if len(values) else 0.0 for values in known]))

@@ -73,7 +73,7 @@ class Rates(msgspec.Struct):
         require(self.cells.shape == (len(self.starts), *self.earlier.shape), "guard")
 
     @classmethod
-    def empty(cls, segments: int, volatility: float) -> "Rates":
+    def empty(cls, segments: int, volatility: float) -> Rates:
         totals = np.empty(0), np.empty((0, segments, LATE + 1)), np.zeros((segments, LATE + 1))
         swings = np.full(segments, max(volatility, _FIRST_SWING))
         return cls(*totals, np.ones(segments), np.ones(segments), swings, np.zeros((segments, 2)), np.zeros(2))

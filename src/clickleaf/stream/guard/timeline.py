@@ -58,7 +58,7 @@ class Period(msgspec.Struct, omit_defaults=True, eq=False):
     def served(self) -> bool:
         return self.treatment in ("followed", "usual")
 
-    def began_with(self, other: "Period") -> bool:
+    def began_with(self, other: Period) -> bool:
         """Each began at some time between its start and when it was found."""
         return max(self.start, other.start) < min(max(p.seen_at, p.start) for p in (self, other)) + _TOGETHER
 
@@ -71,7 +71,7 @@ class Timeline(msgspec.Struct, dict=True):
     periods: list[Period] = []
 
     @classmethod
-    def of(cls, model: ClickModel) -> "Timeline":
+    def of(cls, model: ClickModel) -> Timeline:
         """A model from another stream brings the changes that it had followed."""
         timeline, level = cls(model.schema), model.level or Level()
         terms = {0: level.overall}
@@ -87,7 +87,7 @@ class Timeline(msgspec.Struct, dict=True):
     def segments(self) -> list[Segment]:
         return segments_of(self.schema)
 
-    def copy(self) -> "Timeline":
+    def copy(self) -> Timeline:
         copied = Timeline(self.schema, [msgspec.structs.replace(period) for period in self.periods])
         copied.segments = self.segments
         return copied

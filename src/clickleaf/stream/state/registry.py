@@ -6,6 +6,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+lazy from pyarrow import fs
+
 from clickleaf.model.click_model import ClickModel
 from clickleaf.runtime import stores
 
@@ -16,8 +18,6 @@ _HOUR, _ALL_KEPT, _HOURLY_KEPT = 3600, 3 * 3600, 7 * 86_400
 
 class ModelRegistry:
     def __init__(self, address: str) -> None:
-        from pyarrow import fs
-
         self._fs: Any = fs
         self.system, self.root = stores.locate(address)
 
