@@ -46,8 +46,13 @@ def fastest(action: Callable[[], object], seconds: float = 1.0) -> float:
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    cpu_seconds: float
     gigabytes: float
     output: str
+
+    def report_idle_core(self, what: str) -> None:
+        """Of a run on two threads."""
+        report(f"{what}: time on one thread alone, %", 100 * (2 - self.cpu_seconds / self.seconds), "< 10")
 
 
 def run(*command: object, repeats: int = 1) -> Run:
@@ -60,8 +65,8 @@ def run(*command: object, repeats: int = 1) -> Run:
             done = subprocess.run(measured, capture_output=True, text=True)
             if done.returncode:
                 sys.exit(f"{command} failed:\n{done.stderr}")
-            seconds, kilobytes = map(float, usage.read().split())
-        runs.append(Run(seconds, kilobytes / 2**20, done.stdout))
+            seconds, cpu_seconds, kilobytes = map(float, usage.read().split())
+        runs.append(Run(seconds, cpu_seconds, kilobytes / 2**20, done.stdout))
     return min(runs, key=lambda finished: finished.seconds)
 
 

@@ -42,6 +42,9 @@ def default_model() -> None:
         report(f"{what}: log loss under DCNv2's, %", 100 * (1 - loss / theirs["log_loss"]), lead, detail)
         ratio(f"{what}: its loop alone, over our whole process", theirs["seconds"], ours.seconds, ">= 1.5")
         report(f"{what}: peak memory, GB", ours.gigabytes, "< 3")
+        ours.report_idle_core(f"{what}, `train`")
+        predicted = run(*CLICKLEAF, "predict", MODEL, train, "--threads", 2, "--out", scratch() / "p.parquet")
+        predicted.report_idle_core(f"{what}, `predict`")
 
 
 def dcn_alone() -> None:

@@ -41,6 +41,7 @@ def five_million_rows() -> None:
     columnar = run(*CLICKLEAF, "train", parquet, "--label", "click", "--recipe", "online", "--out", model, repeats=4)
     ratio("The same from Parquet", min(seconds), columnar.seconds, ">= 6")
     report("Test log loss over Vowpal Wabbit's best of four rates", our_loss / min(losses), "<= 1", f"{our_loss:.5f}")
+    ours.report_idle_core("From CSV")
     report("Peak memory, GB", ours.gigabytes, "< 1")
 
 

@@ -16,7 +16,8 @@ import psutil
 import pyarrow as pa
 from default_model import peer_file, train_peer
 from harness import CLICKLEAF, data_folder, fastest, main, peer, ratio, report, run, scratch
-from logs import PUBLIC
+from logs import CRITEO_COLUMNS, PUBLIC
+from tritonclient.http import InferenceServerClient, InferInput
 
 import clickleaf
 from clickleaf.data.batch import Batch
@@ -26,10 +27,13 @@ from clickleaf.serve.ranking import Ranker, draw_logits
 from clickleaf.simulation.simulator import DAY, START
 
 PORT, MODEL = 8741, scratch() / "served.model"
+JSON, SHARED = {"Content-Type": "application/json"}, "100 candidates, with a shared context"
 
 
-def call(connection: http.client.HTTPConnection, route: str, body: bytes | None = None) -> tuple[int, bytes]:
-    connection.request("POST" if body else "GET", route, body, {"Content-Type": "application/json"})
+def call(
+    connection: http.client.HTTPConnection, route: str, body: bytes | None = None, headers: dict[str, str] = JSON
+) -> tuple[int, bytes]:
+    connection.request("POST" if body else "GET", route, body, headers)
     reply = connection.getresponse()
     return reply.status, reply.read()
 
@@ -49,17 +53,32 @@ def serving(command: Sequence[object]) -> Iterator[tuple[http.client.HTTPConnect
             server.terminate()
 
 
-def latencies(command: Sequence[object], requests: dict[int, list[bytes]]) -> dict[int, Any]:
-    """One connection, with the next request sent as soon as the last is answered, for five seconds a size."""
+def latencies(command: Sequence[object], requests: dict[str, list[tuple[Any, ...]]]) -> dict[str, Any]:
+    """One connection, with the next request sent as soon as the last is answered, for five seconds a kind."""
     found = {}
     with serving(command) as (connection, _):
-        for size, bodies in requests.items():
+        for kind, calls in requests.items():
             times, deadline = [], time.perf_counter() + 5
             while (start := time.perf_counter()) < deadline:
-                assert call(connection, "/v1/rank", bodies[len(times) % len(bodies)])[0] == 200
+                assert call(connection, *calls[len(times) % len(calls)])[0] == 200
                 times.append(time.perf_counter() - start)
-            found[size] = 1000 * np.array(times[2:])
+            found[kind] = 1000 * np.array(times[2:])
     return found
+
+
+def as_json(candidates: list[dict[str, Any]]) -> tuple[Any, ...]:
+    return "/v1/rank", json.dumps({"candidates": candidates, "top": 3}).encode()
+
+
+def as_tensors(candidates: list[dict[str, Any]], context: dict[str, Any]) -> tuple[Any, ...]:
+    inputs = []
+    for name in CRITEO_COLUMNS[1:]:
+        values = [row[name] for row in ([context] if name in context else candidates)]
+        array = np.array(values, float) if name.startswith("I") else np.array([v or "" for v in values], object)
+        inputs.append(InferInput(name, [len(array)], "FP64" if name.startswith("I") else "BYTES"))
+        inputs[-1].set_data_from_numpy(array)
+    body, length = InferenceServerClient.generate_request_body(inputs)
+    return "/v2/models/served/infer", body, {"Inference-Header-Content-Length": str(length)}
 
 
 def beside_fastapi() -> None:
@@ -68,24 +87,20 @@ def beside_fastapi() -> None:
     rows = json.loads(
         criteo.for_peers("test")[0].convert_dtypes().reset_index(names="item_id").to_json(orient="records")
     )
-    requests = {
-        size: [json.dumps({"candidates": rows[n * size : (n + 1) * size], "top": 3}).encode() for n in range(25)]
-        for size in (1, 100, 1000)
-    }
-    ours = latencies((*CLICKLEAF, "serve", MODEL, "--port", PORT), requests)
-    for name, targets in (("LightGbm", {1: ">= 10", 100: ">= 25", 1000: ">= 10"}), ("CatBoost", {100: ">= 3"})):
+    pages = {size: [rows[n * size : (n + 1) * size] for n in range(25)] for size in (1, 100, 1000)}
+    requests = {f"{size:,} candidates": list(map(as_json, own)) for size, own in pages.items()}
+    contexts = [(page, {name: page[0][name] for name in CRITEO_COLUMNS[2::2]}) for page in pages[100]]
+    ours = latencies(
+        (*CLICKLEAF, "serve", MODEL, "--port", PORT), requests | {SHARED: [as_tensors(*each) for each in contexts]}
+    )
+    requests[SHARED] = [as_json([row | context for row in page]) for page, context in contexts]
+    for name, targets in (("LightGbm", (">= 10", ">= 40", ">= 10", ">= 80")), ("CatBoost", ("", ">= 3", ">= 6", ""))):
         if not peer_file(name, "criteo").exists():
             train_peer(name, "criteo")
         theirs = latencies(peer("fast_api", peer_file(name, "criteo"), PORT), requests)
-        for size in requests:
-            ratio(
-                f"Ranking {size:,} candidates: FastAPI with {name}",
-                theirs[size].mean(),
-                ours[size].mean(),
-                targets.get(size, ""),
-                "ms",
-            )
-        p99s = (np.quantile(times[100], 0.99) for times in (theirs, ours))
+        for kind, target in zip(requests, targets, strict=True):
+            ratio(f"{kind}: FastAPI with {name}", theirs[kind].mean(), ours[kind].mean(), target, "ms")
+        p99s = (np.quantile(times["100 candidates"], 0.99) for times in (theirs, ours))
         ratio(f"p99 at 100 candidates: FastAPI with {name}", *p99s, ">= 10" if name == "LightGbm" else "", "ms")
 
 

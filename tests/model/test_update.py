@@ -10,7 +10,7 @@ from clickleaf import InputError
 
 
 def test_updates_follow_a_change(model, later):
-    quieter = make_log(30_000, seed=5, rate=0.12)
+    quieter = make_log(60_000, seed=5, rate=0.12)
     assert copy.deepcopy(model).update(quieter).predict(later).mean() == pytest.approx(quieter["click"].mean(), rel=0.1)
 
 

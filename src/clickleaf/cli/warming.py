@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import clickleaf
+from clickleaf.data import json_rows
 from clickleaf.data.writers import write_tables
 from clickleaf.learners import LEARNERS
 from clickleaf.model.click_model import ClickModel
@@ -95,4 +96,5 @@ def _serving(log: pa.Table, folder: Path) -> None:
     ranker.rank(Rank(context=rows[0]), explore=False)
     for count in (1, len(rows)):
         ranker.predict(rows[:count])
+    json_rows.warm_up()
     tensors.warm_up()

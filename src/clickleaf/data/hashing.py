@@ -102,6 +102,14 @@ def hash_bytes(seed: np.uint64, data: U8, start: int, stop: int) -> np.uint64:
 
 
 @kernel()
+def same_bytes(data: U8, one: int, other: int, length: int) -> bool:
+    differing = np.uint64(0)
+    for at in range(0, length, 8):
+        differing |= _word(data, one + at, min(length - at, 8)) ^ _word(data, other + at, min(length - at, 8))
+    return not differing
+
+
+@kernel()
 def trim(data: U8, start: int, stop: int) -> tuple[int, int]:
     while start < stop and data[start] <= 32:
         start += 1
@@ -223,6 +231,15 @@ def hash_integer(seed: np.uint64, value: int, digits: U8) -> np.uint64:
         start -= 1
         digits[start] = _MINUS
     return hash_bytes(seed, digits, start, 24)
+
+
+@kernel()
+def hash_number(seed: np.uint64, value: float, exact: float, keys: U64, row: int, digits: U8) -> bool:
+    """Write a row's key. False unless the value is missing, or whole and so small that it is surely `exact`."""
+    if value == value and (value != np.floor(value) or abs(value) >= exact):
+        return False
+    keys[row] = hash_integer(seed, signed(value), digits) if value == value else hash_bytes(seed, digits, 0, 0)
+    return True
 
 
 @kernel(allocates=True)

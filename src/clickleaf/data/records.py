@@ -3,6 +3,7 @@
 MessagePack turns all the values into bytes in one call, and a kernel reads those.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 from clickleaf.data.batch import Batch
 from clickleaf.data.filling import fill_features
 from clickleaf.data.hashing import hash_cell, hash_integer
+from clickleaf.data.json_rows import JsonRows
 from clickleaf.data.parsing.categories import is_normal
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.times import read_one_time
@@ -38,23 +40,26 @@ def plain_batch(schema: Schema, records: Sequence[Any], shared: Mapping[str, Any
         return None
     try:
         places, fields = schema.plain_places, schema.own_fields
-        own = set().union(*records) if shared or config.position else {*fields, config.time}
+        if isinstance(records, JsonRows):
+            own: set[Any] = set(records.places)
+        else:
+            own = set().union(*records) if shared or config.position else {*fields, config.time}
         if any(name and schema.own_name(name) != name for name in (own | shared.keys()) - places.keys()):
             return None
         times = _column(records, shared, own, config.time) if config.time else []
         moments = {value: read_one_time(value, config.time_format, config.timezone) for value in set(times)}
-        if np.isnan(list(moments.values())).any():
+        if any(map(math.isnan, moments.values())):
             return None
-        time = np.resize([moments[value] for value in times] or np.nan, rows)
+        time = np.full(rows, [moments[value] for value in times] or np.nan, np.float64)
         slots = _column(records, shared, own, config.position) if config.position else [None]
-        batch = schema.blank_batch(time, np.resize(np.array(slots, np.float64), rows))
+        batch = schema.blank_batch(time, np.full(rows, np.array(slots, np.float64)))
         once, each = ([name for name in places if (name in own) == varies] for varies in (False, True))
         if not (_fill(schema, batch, [shared], once) and _fill(schema, batch, records, each)):
             return None
         if len(places) < len(fields) or config.lookup:
             keys = {schema.own_name(table.key) for table in schema.tables}
             wanted = (name for name in fields if name not in places or name in keys)
-            columns = {name: _array([row[name] for row in (records if name in own else [shared])]) for name in wanted}
+            columns = {name: _array(column_of(records, name) if name in own else [shared[name]]) for name in wanted}
             fill_features(schema, batch, Chunk("", rows, columns, str), ())
         return batch
     except KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError:
@@ -68,21 +73,33 @@ def _array(values: list[Any]) -> pa.Array:
     return array
 
 
+def column_of(records: Sequence[Any], name: str) -> list[Any]:
+    """Every record must have it."""
+    return records.column(name) if isinstance(records, JsonRows) else list(map(itemgetter(name), records))
+
+
 def _column(records: Sequence[Any], shared: Mapping[str, Any], own: Any, name: str) -> list[Any]:
-    return [record.get(name, shared.get(name)) for record in records] if name in own else [shared.get(name)]
+    if name not in own:
+        return [shared.get(name)]
+    return records.column(name) if isinstance(records, JsonRows) else [r.get(name, shared.get(name)) for r in records]
 
 
 def _fill(schema: Schema, batch: Batch, records: Sequence[Any], names: list[str]) -> bool:
     if not names:
         return True
-    rows = map(itemgetter(*names), records) if len(names) > 1 else zip(map(itemgetter(*names), records))
+    if isinstance(records, JsonRows):
+        if not (records.text.isascii() or is_normal(records.text, schema.rules > 1)):
+            return False
+        names = records.fill(names, schema.places_of(names), schema.key_seeds, batch.numbers, batch.keys)
+        return not names or fill_plain(schema, batch, list(zip(*map(records.column, names), strict=True)), names)
+    rows = map(itemgetter(*names), records) if len(names) > 1 else zip(column_of(records, names[0]))
     return fill_plain(schema, batch, list(rows), names)
 
 
 def fill_plain(schema: Schema, batch: Batch, rows: list[tuple[Any, ...]], names: list[str]) -> bool:
     """One row stands for all. False unless each value is plainly what its column takes."""
     packed = np.frombuffer(_encode(rows) + bytes(8), np.uint8)
-    places, scratch = np.array([schema.plain_places[name] for name in names]), np.zeros(32, np.uint8)
+    places, scratch = schema.places_of(names), np.zeros(32, np.uint8)
     plain = _unpack(packed, len(rows), places, schema.key_seeds, batch.numbers, batch.keys, scratch)
     return plain and (scratch[_TEXT_BITS] < 128 or is_normal(packed.tobytes(), schema.rules > 1))
 

@@ -1,8 +1,9 @@
 """What each column was taken for, and the conversion of a chunk to a batch that follows from it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 import msgspec
@@ -22,7 +23,7 @@ from clickleaf.data.parsing import labels
 from clickleaf.data.parsing.chunk import Cells, Chunk, fold, no_column
 from clickleaf.data.parsing.numbers import read_numbers
 from clickleaf.data.parsing.times import numbers_format, read_optional_times, read_times, to_local
-from clickleaf.runtime.arrays import F64, U64, Array, require, within
+from clickleaf.runtime.arrays import F64, I64, U64, Array, require, within
 from clickleaf.runtime.errors import InputError, suggest
 
 # An integer may be a count or an id, and nothing in a log says which: it is a number and a category at once.
@@ -189,6 +190,10 @@ class Schema(msgspec.Struct, dict=True):
         """The `record_places` of the columns that a row holds itself, and that kernels can read as they stand."""
         plain = (c for c in self.columns if not c.is_derived and not c.by_number and fold(c.name) not in self.looked_up)
         return {c.name: self.record_places[c.name] for c in plain if c.name in self.record_places}
+
+    def places_of(self, names: Iterable[str]) -> I64:
+        """Their `record_places`, as an array."""
+        return np.fromiter(chain.from_iterable(map(self.record_places.__getitem__, names)), np.int64).reshape(-1, 2)
 
     @cached_property
     def own_fields(self) -> list[str]:

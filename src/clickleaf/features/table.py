@@ -14,6 +14,7 @@ from clickleaf.runtime.intrinsics import prefetch
 from clickleaf.runtime.jit import kernel
 
 _AHEAD = 40  # keys whose slots are fetched while an earlier one is looked up
+_RUN = 8  # so many equal keys are a value that candidates share. Skipping shorter runs would mispredict branches
 _ADVICE = "Lower --memory."
 
 
@@ -281,8 +282,13 @@ def _read(
     odds: F32,
     trials: F32,
 ) -> None:
+    repeats = 0
     for row in range(len(keys)):
         fetch(words, keys[min(row + _AHEAD, len(keys) - 1)])
+        repeats = (repeats + 1) * ((row > 0) & (keys[row] == keys[row - 1]) & (left_out[row] == left_out[row - 1]))
+        if repeats > _RUN:
+            odds[row], trials[row] = odds[row - 1], trials[row - 1]
+            continue
         slot = find(words, keys[row])
         rare = False
         for pair in range(pairs if left_out[row] < pairs else 0):

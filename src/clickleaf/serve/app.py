@@ -32,7 +32,7 @@ from clickleaf.serve.worker import NotLoggingError, Worker
 Handler = Callable[[Request], Awaitable[Response]]
 _LONGEST_QUEUE_SECONDS = 1.0
 _PAGE_POLICY = "default-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'"
-_JSON_LENGTH, _INFERENCE = "inference-header-content-length", msgspec.json.Decoder(tensors.Inference)
+_JSON_LENGTH, _INFERENCE = "inference-header-content-length", msgspec.json.Decoder(tensors.Inference).decode
 log = logging.getLogger("clickleaf")
 
 
@@ -88,7 +88,7 @@ class Service:
         routes += self._inference_routes(pages)
         if worker.settings.demo:
             routes.append(Route("/demo/clicks", self._guarded("/demo/clicks", self._toggle_clicks), methods=["POST"]))
-        return routes
+        return sorted(routes, key=lambda route: "POST" not in (route.methods or ()))  # they are tried in turn
 
     def _inference_routes(self, pages: dict[str, Callable[[], Response]]) -> list[Route]:
         """The Open Inference Protocol."""
@@ -218,13 +218,13 @@ class Service:
             if "origin" in headers and not own_page:
                 raise RefusalError(403, "A web page may not post here.")
 
-    def _posting(self, kind: type, answer: Callable[[Any], Awaitable[Any]]) -> Handler:
-        decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(kind)
+    def _posting(self, kind: type[messages.Message], answer: Callable[[Any], Awaitable[Any]]) -> Handler:
+        decode = messages.decoder_of(kind)
 
         async def post(request: Request) -> Response:
             if not request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise RefusalError(415, "Send `Content-Type: application/json`.")
-            message, _ = await self._read(request, decoder)
+            message, _ = await self._read(request, decode)
             if kind in (messages.Rank, messages.Predict):  # an event is never dropped
                 self._begin_deadline(request)
             reply = await answer(message)
@@ -233,7 +233,7 @@ class Service:
         return post
 
     async def _read(
-        self, request: Request, decoder: msgspec.json.Decoder[Any], length: int | None = None
+        self, request: Request, decode: Callable[[bytes], Any], length: int | None = None
     ) -> tuple[Any, bytes]:
         """The message in the body, or in so many bytes of it, and the rest."""
         worked = time.thread_time()
@@ -242,7 +242,7 @@ class Service:
             # It has waited for the event loop to turn, or for other requests while its body came in.
             if max(time.monotonic() - self._turned_at, time.thread_time() - worked) > _LONGEST_QUEUE_SECONDS:
                 raise RefusalError(503, "The server is overloaded.", retry_after="1")
-            return decoder.decode(body[:length]), body[len(body) if length is None else length :]
+            return decode(body[:length]), body[len(body) if length is None else length :]
         except RecursionError:
             raise RefusalError(422, "The body is nested too deeply.") from None
         except (msgspec.DecodeError, UnicodeError, ClientDisconnect) as error:

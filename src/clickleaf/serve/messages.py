@@ -1,12 +1,16 @@
 """Requests and replies. These definitions do the validating, and give the OpenAPI document."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from clickleaf.data.json_rows import JsonRows
+
 MAX_BODY_BYTES = 16 << 20
 MAX_ROWS = 10_000
+_SHORT_BODY = 4096  # dicts of so few rows cost less than looking for their layout
 
 Id = Annotated[str, Meta(min_length=1, max_length=256)] | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Row = dict[str, Any]
@@ -79,3 +83,20 @@ class Conversion(Click):
 
 class Problem(Message):
     error: str
+
+
+def decoder_of(kind: type[Message]) -> Callable[[bytes], Any]:
+    """Rows that are laid out alike stay JSON, as `JsonRows`."""
+    decode = msgspec.json.Decoder(kind).decode
+    if not (field := {Predict: "rows", Rank: "candidates"}.get(kind)):
+        return decode
+    undecoded = msgspec.defstruct(kind.__name__, [(field, msgspec.Raw, msgspec.Raw())], bases=(kind,))
+    decode_rest = msgspec.json.Decoder(undecoded).decode
+
+    def decode_message(body: bytes) -> Any:
+        if len(body) > _SHORT_BODY and (rows := JsonRows.of(getattr(message := decode_rest(body), field), MAX_ROWS)):
+            setattr(message, field, rows)
+            return message
+        return decode(body)
+
+    return decode_message

@@ -8,7 +8,7 @@ import msgspec
 import clickleaf
 from clickleaf.serve import messages
 
-POSTS: dict[str, tuple[type, type | None]] = {
+POSTS: dict[str, tuple[type[messages.Message], type | None]] = {
     "predict": (messages.Predict, messages.Predictions),
     "rank": (messages.Rank, messages.Ranking),
     "impression": (messages.Impression, None),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from clickleaf.config.serving import SHORTLIST
 from clickleaf.data.batch import Batch
+from clickleaf.data.json_rows import JsonRows
 from clickleaf.join.event_format import ITEM
 from clickleaf.metrics import sigmoid
 from clickleaf.model.click_model import ClickModel
@@ -154,8 +155,8 @@ class Ranker:
         return orders[0], (orders == orders[0]).mean(axis=0)
 
     def _inline(self, request: Rank) -> _Candidates:
-        rows: list[Any] = request.candidates or []
-        if request.filter or not rows or set(map(type, rows)) != {dict}:
+        rows: Sequence[Any] = request.candidates or []
+        if request.filter or not rows or not (isinstance(rows, JsonRows) or set(map(type, rows)) == {dict}):
             raise InputError("candidates: each must be an object with its features, since the server has no --catalog.")
         ids = _ids(rows)
         return _Candidates(
@@ -211,21 +212,26 @@ def draw_logits(logits: F64, spreads: F64, random: np.random.Generator, draws: i
     return np.asarray(logits + own * random.standard_normal((draws, *logits.shape), np.float32))
 
 
-def _ids(rows: list[Row]) -> list[Any]:
-    ids = [row.get(ITEM) for row in rows]
-    if not set(map(type, ids)) <= {str, int}:
+def _ids(rows: Sequence[Row]) -> list[Any]:
+    ids = rows.column(ITEM) if isinstance(rows, JsonRows) and ITEM in rows.places else [row.get(ITEM) for row in rows]
+    if not (types := set(map(type, ids))) <= {str, int}:
         at = next(n for n, value in enumerate(ids) if type(value) not in (str, int))
         raise InputError(f"candidates[{at}] needs an {ITEM!r}, as text or a whole number.")
-    if len(set(map(str, ids))) < len(ids):
+    if len(set(map(str, ids) if len(types) > 1 else ids)) < len(ids):
         raise InputError(f"candidates: two have the same {ITEM!r}, so their clicks could not be told apart.")
     return ids
 
 
-def _bids(rows: list[Row], defaults: F64) -> F64:
-    given = [
-        row[BID] if BID in row else row.get("Bid", row.get("BID", default))
-        for row, default in zip(rows, defaults.tolist(), strict=True)
-    ]
+def _bids(rows: Sequence[Row], defaults: F64) -> F64:
+    if not isinstance(rows, JsonRows):
+        given = [
+            row[BID] if BID in row else row.get("Bid", row.get("BID", default))
+            for row, default in zip(rows, defaults.tolist(), strict=True)
+        ]
+    elif spelled := next((name for name in (BID, "Bid", "BID") if name in rows.places), None):
+        given = rows.column(spelled)
+    else:
+        return defaults
     bad: Array = np.array(
         [type(bid) not in (int, float, type(None)) or (bid or 0) < 0 or (bid or 0) >= 1e15 for bid in given]
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from clickleaf.data.batch import Batch
 from clickleaf.data.filling import fill_features
-from clickleaf.data.hashing import hash_cell, hash_integer
+from clickleaf.data.hashing import hash_cell, hash_number
 from clickleaf.data.parsing.arrow import from_numpy, plain_columns
 from clickleaf.data.parsing.chunk import Chunk
 from clickleaf.data.parsing.numbers import read_numbers
@@ -228,12 +228,10 @@ def _fill(schema: Schema, batch: Batch, name: str, tensor: Tensor) -> bool:
 
 @kernel()
 def _hash_numbers(numbers: F64, exact: float, seed: np.uint64, keys: U64, digits: U8) -> bool:
-    """False at the first that is neither missing nor surely a whole number."""
-    for row, value in enumerate(numbers):
-        if value == value and (value != np.floor(value) or abs(value) >= exact):
-            return False
-        keys[row] = hash_integer(seed, signed(value), digits) if value == value else hash_cell(seed, digits, 0, 0)
-    return True
+    row = 0
+    while row < len(keys) and hash_number(seed, numbers[row], exact, keys, row, digits):
+        row += 1
+    return row == len(keys)
 
 
 def describe_inputs(schema: Schema) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from clickleaf.config.serving import CONVERSIONS, ServerSettings
+from clickleaf.data import json_rows
 from clickleaf.data.lookup import side_tables
 from clickleaf.data.readers.paths import name_of
 from clickleaf.join.event_format import ITEM, REQUEST, SHOWN_AT, TIME
@@ -76,6 +77,7 @@ class Worker:
         blank = dict.fromkeys(model.schema.required_features)
         for count in (1, 40):
             ranker.rank(Rank(candidates=[blank | {ITEM: n, "warm-up": 1} for n in range(count)]), self.settings.explore)
+        json_rows.warm_up()
         tensors.warm_up()
         if self._catalog and not self.settings.follows_clicks:
             ranker.rank(Rank(context=blank), self.settings.explore)

@@ -20,12 +20,18 @@ def _fill_numeric_lanes(x: Array, first: int, rows: int, layout: Layout, lanes: 
     for lane in range(len(layout.numeric)):
         feature, zero_is_missing, start, stop = layout.numeric[lane]
         column, out = x[feature, first : first + rows], lanes[lane]
+        varies = False
         for row in range(rows):
             values[row] = column[row]
-        count_edges_below(values[:rows], layout.thresholds[start:stop], bins)
+            varies |= column[row] != column[0]
+        placed = rows if varies else 1  # what all candidates share is placed once
+        count_edges_below(values[:placed], layout.thresholds[start:stop], bins)
         present_above = LIGHTGBM_ZERO if zero_is_missing else -1.0
-        for row in range(rows):
+        for row in range(placed):
             out[row] = bins[row] if abs(values[row]) > present_above else 255
+        shared = out[0]
+        for row in range(unsigned(placed), unsigned(rows)):
+            out[row] = shared
 
 
 @kernel()

@@ -121,4 +121,4 @@ def require_columns(where: str, wanted: Iterable[Sequence[str]], present: Collec
 
 
 def rows_per_chunk(columns: int) -> int:
-    return min(65_536, max(256, 600_000 // max(columns, 1)))
+    return min(65_536, max(256, 2_400_000 // max(columns, 1)))

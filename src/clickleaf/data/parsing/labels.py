@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickleaf.data.hashing import key_of
-from clickleaf.data.parsing.arrow import as_text, is_binary, text_array
+from clickleaf.data.parsing.arrow import as_text, from_numpy, is_binary, text_array
 from clickleaf.data.parsing.categories import hash_array, read_keys
 from clickleaf.data.parsing.chunk import Cells
 from clickleaf.data.parsing.numbers import read_numbers, try_numbers
@@ -16,10 +16,12 @@ _SEED = np.uint64(0)
 
 def texts_at(cells: Cells, rows: Array) -> list[str]:
     if is_binary(cells.array):
-        return [(value or b"").decode(errors="backslashreplace") for value in cells.array.take(rows).to_pylist()]
+        return [
+            (value or b"").decode(errors="backslashreplace") for value in cells.array.take(from_numpy(rows)).to_pylist()
+        ]
     if len(rows) < 100 and cells.array.type in (pa.string(), pa.large_string()):
         return [cells.array[row].as_py() for row in rows.tolist()]
-    return list(as_text(cells.array.take(rows)).cast(pa.large_string()).to_pylist())
+    return list(as_text(cells.array.take(from_numpy(rows))).cast(pa.large_string()).to_pylist())
 
 
 def frequent_labels(cells: Cells, share: float, seed: np.uint64 = _SEED) -> tuple[tuple[str, ...], float]:

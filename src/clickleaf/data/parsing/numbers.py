@@ -12,6 +12,9 @@ from clickleaf.runtime.arrays import F64, U8, U64, Spans, signed
 from clickleaf.runtime.jit import kernel
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_STORED_AS = {
+    pa.from_numpy_dtype(kind).id: kind for kind in (np.float32, np.int32, np.int64)
+}  # NumPy widens these faster
 _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _ZERO, _DOT, _MINUS, _PLUS, _E = b"0.-+e"
 
@@ -154,9 +157,11 @@ def try_numbers(cells: Cells, out: F64) -> list[int]:
     array, decimal = cells.array, cells.decimal or "."
     unreadable = []
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or array.type == pa.bool_():
-        out[:] = fixed_width(array, np.float64)
+        out[:] = stored = fixed_width(array, _STORED_AS.get(array.type.id, np.float64))
         if array.null_count:
             out[nulls(array)] = np.nan
+        if not np.isinf(stored).any():
+            return []
     elif is_duration(array):
         ticks = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
         out[:] = np.where(nulls(array), np.nan, fixed_width(ticks, np.float64) / PER_SECOND[array.type.unit])

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -34,14 +33,17 @@ def columns(path: str) -> tuple[str, ...]:
 
 def cut(path: str, form: Format) -> list[Span | None]:
     """Runs of row groups, each with enough rows for a partition."""
-    start, first, passed, spans = 0, 1, 0, list[Span | None]()
     with _opened(path) as file:
-        for stop in range(1, file.num_row_groups + 1):
-            passed += file.metadata.row_group(stop - 1).num_rows
-            if passed + 1 - first >= PARTITION_ROWS or stop == file.num_row_groups:
-                spans.append(Span(start, stop, first))
-                start, first = stop, passed + 1
-    return spans
+        return list(_runs(file, Span(0, file.num_row_groups, 1), PARTITION_ROWS))
+
+
+def _runs(file: pyarrow.parquet.ParquetFile, span: Span, least_rows: int) -> Iterator[Span]:
+    (start, last, first_row), rows, metadata = span, 0, file.metadata
+    for stop in range(start + 1, last + 1):
+        rows += metadata.row_group(stop - 1).num_rows
+        if rows >= least_rows or stop == last:
+            yield Span(start, stop, first_row)
+            start, first_row, rows = stop, first_row + rows, 0
 
 
 def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
@@ -56,12 +58,12 @@ def read(path: str, reading: Reading) -> Iterator[PendingChunk]:
             wanted = reading.names
             stems = {fold(name) for name in wanted} | {fold(name).partition(".")[0] for name in wanted}
             names = [name for name in names if fold(name) in stems] or names
-        start, stop, first_row = reading.span or Span(0, file.num_row_groups, 1)
-        # One row group at a time, since Arrow holds on to all that one call has read.
-        groups = (file.iter_batches(rows_per_chunk(len(names)), [group], names) for group in range(start, stop))
-        for batch in chain.from_iterable(groups):
-            yield partial(_chunk, path, batch, instants, first_row)
-            first_row += batch.num_rows
+        # A few row groups at a time, since Arrow holds on to all that one call has read.
+        size = rows_per_chunk(len(names))
+        for start, stop, first_row in _runs(file, reading.span or Span(0, file.num_row_groups, 1), size):
+            for batch in file.iter_batches(size, list(range(start, stop)), names):
+                yield partial(_chunk, path, batch, instants, first_row)
+                first_row += batch.num_rows
 
 
 def _chunk(path: str, batch: pa.RecordBatch, instants: set[str], first_row: int) -> Chunk:
