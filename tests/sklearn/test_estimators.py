@@ -26,9 +26,9 @@ def split(frame):
     return frame.drop(columns=["click", "true_p"]), np.where(frame["click"], "yes", "no")
 
 
-@pytest.mark.parametrize("step", [LeafEncoder(), Treatment()])
+@pytest.mark.parametrize("step", [LeafEncoder(trees=20), Treatment()])
 def test_in_a_pipeline(step, log, later):
-    pipeline = make_pipeline(step, LogisticRegression(alpha=0.005, max_iter=1000)).fit(*split(log))
+    pipeline = make_pipeline(step, LogisticRegression(alpha=100, max_iter=1000)).fit(*split(log))
     assert np.corrcoef(pipeline.predict_proba(split(later)[0])[:, 1], later["true_p"])[0, 1] > 0.8
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from clickleaf.cluster.executor import Executor, Handle
 from clickleaf.data.batch import Batch, at_least
 from clickleaf.data.storage.partition import Partition, SpillStore, Totals, partitioned
+from clickleaf.runtime import parallel
 from clickleaf.runtime.arrays import Array
-from clickleaf.runtime.parallel import spans
 
 BATCH_ROWS = 16_384
 _PARTITIONS_A_TASK = 6  # a worker must have all of a task's inputs in memory at once
@@ -100,6 +100,8 @@ class PartitionedLog:
 
     def each[Result](self, function: Callable[[Batches], Result]) -> Iterator[Result]:
         """The function of each partition, in order."""
+        if not self.executor.remote:
+            return parallel.in_order(lambda part: _of_partition(function, part.partition), self.refs, None)
         return self.executor.in_order(_of_partition, ((function, part.partition) for part in self.refs))
 
     def shares(self, workers: int) -> dict[int, list[PartitionRef]]:
@@ -128,7 +130,7 @@ class PartitionedLog:
         shared = executor.share(copy.deepcopy(state) if start is None else start)
         for affinity, share in self.shares(executor.parallelism).items():
             ends.append(shared)
-            for span in spans(len(share), _PARTITIONS_A_TASK):
+            for span in parallel.spans(len(share), _PARTITIONS_A_TASK):
                 ends[-1] = executor.submit(
                     _added, [part.partition for part in share[span]], add, ends[-1], *arguments, affinity=affinity
                 )
