@@ -19,10 +19,10 @@ def check(what: str, result: Any, log_loss: str, calibration: str = "", holding:
 
 
 def default_model() -> None:
-    check("Criteo", scores("criteo"), "<= 0.4795", "<= 2")
+    check("Criteo", scores("criteo"), "<= 0.4770", "<= 2", holding="<= 0.4795")
     check("Criteo, a tenth of the negatives", scores("criteo", keep_negatives=0.1), "", "<= 3")
-    check("Amazon", scores("amazon"), "<= 0.1380", "<= 2", holding="< 0.1400")
-    check("KuaiRand's click", scores("kuairand click"), "<= 0.5990")
+    check("Amazon", scores("amazon"), "<= 0.1375", "<= 2", holding="< 0.1400")
+    check("KuaiRand's click", scores("kuairand click"), "<= 0.5965", holding="<= 0.5990")
     like = scores("kuairand like")
     report("KuaiRand's like: log loss", like.log_loss, "<= 0.0730")
     report("KuaiRand's like: calibration error, %", 100 * abs(like.calibration - 1), "<= 10", holding="< 15")
@@ -47,6 +47,7 @@ def learners() -> None:
     targets = {"logistic": 0.4860, "ftrl": 0.4860, "bopr": 0.4860, "fm": 0.4845, "ffm": 0.4830, "wide-deep": 0.4830}
     for learner, target in targets.items():
         check(f"Criteo, online {learner}", scores("criteo", recipe="online", learner=learner), f"< {target}", "<= 3")
+    check("Criteo, online dcn", scores("criteo", recipe="online", learner="dcn"), "")
 
 
 def many_classes() -> None:

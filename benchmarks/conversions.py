@@ -105,7 +105,8 @@ def talking_data() -> None:
     """A final count is the one seen, over the share of the expected outcomes that were due by the cut."""
     path = data_folder() / "talkingdata" / "clicks.csv.gz"
     rows, errors = pd.read_csv(path, parse_dates=["click_time", "attributed_time"]), []
-    for moment in pd.date_range(rows["click_time"].min(), rows["click_time"].max(), 9)[2:].floor("min"):
+    longest = (rows["attributed_time"] - rows["click_time"]).max()  # the file's own last labels are not final
+    for moment in pd.date_range(rows["click_time"].min() + longest, rows["click_time"].max() - longest, freq="3h"):
         model = clickleaf.train(path, "is_attributed", time="click_time", label_time="attributed_time", as_of=moment)
         known = rows[rows["click_time"] < moment]
         final = model.predict(known).sum() / clickleaf.evaluate(model, path, as_of=moment).calibration
