@@ -1,4 +1,4 @@
-"""On a first run, a second process compiles the learners while this one compiles what reads the log."""
+"""On a first run, a second process compiles the learners and tree scoring, while this one compiles what reads the log."""
 
 import subprocess
 import sys
@@ -14,12 +14,23 @@ from clickleaf.learners.network import MINIBATCH
 from clickleaf.runtime import parallel
 from clickleaf.runtime.jit import is_uncompiled
 from clickleaf.training.recipes import recipe_for
+from clickleaf.trees.forest import Forest
+from clickleaf.trees.kernels import route
+from clickleaf.trees.tree import Trees
+
+_FOREST = "forest"
 
 
 @contextmanager
 def learners_compiling(config: Config) -> Iterator[None]:
-    names = [*("dcn", "ffm") * recipe_for(config).members, *[config.learner] * (not config.many_classes)]
-    names = [name for name in names if is_uncompiled(learner_named(name).__module__)]
+    recipe = recipe_for(config)
+    wanted = {
+        "dcn": recipe.members,
+        _FOREST: bool(recipe.trees),
+        "ffm": recipe.members,
+        config.learner: not config.many_classes,
+    }
+    names = [name for name, used in wanted.items() if used and is_uncompiled(_module_of(name))]
     if not names or parallel.thread_count(config.threads) == 1:
         yield
         return
@@ -31,7 +42,14 @@ def learners_compiling(config: Config) -> Iterator[None]:
             helper.kill()
 
 
+def _module_of(name: str) -> str:
+    return (route if name == _FOREST else learner_named(name)).__module__
+
+
 def _compile(name: str) -> None:
+    if name == _FOREST:
+        Forest(Trees.of([], [], 2)).route(np.zeros((2, 2), np.float32), 0)
+        return
     examples = Examples.dense_only(np.zeros((MINIBATCH, 0), np.float32), *np.ones((6, MINIBATCH)))
     spec = LearnerSpec(Config(learner=name), np.ones(1, np.float32), np.zeros(1, np.int64), 0, 8, examples, np.empty(0))
     learner = learner_named(name).create(spec)
