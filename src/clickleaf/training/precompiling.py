@@ -1,4 +1,4 @@
-"""On a first run, a second process compiles the learners and tree scoring, while this one compiles what reads the log."""
+"""On a first run, a second process compiles what scores and learns, while this one compiles what reads the log."""
 
 import subprocess
 import sys
