@@ -34,7 +34,7 @@ def test_a_full_table_keeps_its_frequent_keys():
     )
     table.add(keys, np.zeros(50_000, np.uint8), np.zeros(50_000), np.ones(50_000))
     odds, trials = np.empty((2, 20), np.float32)
-    table.read(frequent, np.ones(20, np.uint8), np.full(2, 0.5), 1.0, np.inf, odds, trials)
+    table.read(frequent, np.ones(20, np.uint8), np.full(2, 0.5), 1.0, np.full(1, np.inf), odds, trials)
     assert table.slots.nbytes <= 16 * 1000 < table.evicted
     assert trials.sum() == 25_000
 

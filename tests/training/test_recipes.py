@@ -43,3 +43,15 @@ def test_tiny_logs(rows, later):
 def test_one_class_only(log):
     with pytest.raises(InputError, match="one class only"):
         clickleaf.train(log.assign(click=0), "click")
+
+
+def test_a_log_too_small_to_validate_on_gains_nothing_from_the_codes_of_noise():
+    def rows(count, seed):
+        random = np.random.default_rng(seed)
+        kind, ad = random.integers(0, 3, count), random.integers(0, 10, count)
+        p = np.array([0.5, 0.05, 0.05])[kind]
+        return {"kind": [f"k{n}" for n in kind], "ad": [f"a{n}" for n in ad], "click": random.random(count) < p}, p
+
+    new, truth = rows(2000, 99)
+    errors = [np.abs(clickleaf.train(rows(2000, seed)[0], "click").predict(new) - truth).mean() for seed in range(4)]
+    assert np.mean(errors) < 0.028

@@ -100,13 +100,20 @@ class Rates(msgspec.Struct):
             self.table.merge(other.table)
             self.totals += other.totals
 
+    def without(self, folds: Array) -> Rates:
+        """As if the rows of these folds had not been counted."""
+        totals = self.totals.copy()
+        totals[folds] = 0
+        return Rates(self.table.without(folds), totals)
+
     def frozen(self) -> Rates:
         return Rates(self.table.totals(), self.totals.sum(axis=0, keepdims=True))
 
     def codes(self, keys: U64, folds: U8 | None, impact: F32, prevalence: F32, pooled: bool = False) -> None:
         """The smoothed logit minus the overall one, and log(1 + trials). Both are 0 for an unseen key."""
         left_out = np.full(len(keys), len(self.totals), np.uint8) if folds is None else folds
-        common = max(_COMMON_SHARE * self.totals[:, 1].mean(), _COMMON_TRIALS) if pooled else np.inf
+        trials = self.totals[:, 1]
+        common = np.maximum(_COMMON_SHARE * trials, _COMMON_TRIALS) * (trials > 0) if pooled else trials + np.inf
         self.table.read(keys, left_out, _priors(self.totals), _STRENGTH, common, impact, prevalence)
         np.log(impact, out=impact)
         prevalence += 1

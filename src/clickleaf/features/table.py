@@ -168,14 +168,18 @@ class RateTable(msgspec.Struct, dict=True):
         self.fill(len(taken), 1, step)
         self.evicted += other.evicted
 
-    def read(
-        self, keys: U64, left_out: U8, priors: F64, strength: float, common: float, odds: F32, trials: F32
-    ) -> None:
+    def read(self, keys: U64, left_out: U8, priors: F64, strength: float, common: F64, odds: F32, trials: F32) -> None:
         """Totals over every pair but each row's `left_out`: smoothed odds over the prior's, and trials.
 
-        The trials are scaled up to all pairs. A key with `common` trials in every pair has none left out.
+        The trials are scaled up to all pairs. A key that has `common[pair]` trials in each has none left out.
         """
         _read(self.words, self.slots, self.first, self.pairs, keys, left_out, priors, strength, common, odds, trials)
+
+    def without(self, pairs: Array) -> RateTable:
+        """A copy in which these pairs are 0."""
+        slots = self.slots.copy()
+        slots[:, self.first + 2 * pairs] = slots[:, self.first + 2 * pairs + 1] = 0
+        return msgspec.structs.replace(self, slots=slots)
 
     def totals(self) -> RateTable:
         """The same keys with their pairs summed, in a table just large enough."""
@@ -278,7 +282,7 @@ def _read(
     left_out: U8,
     priors: F64,
     strength: float,
-    common: float,
+    common: F64,
     odds: F32,
     trials: F32,
 ) -> None:
@@ -292,7 +296,7 @@ def _read(
         slot = find(words, keys[row])
         rare = False
         for pair in range(pairs if left_out[row] < pairs else 0):
-            rare |= slots[slot, np.uint64(first + 2 * pair + 1)] < common
+            rare |= slots[slot, np.uint64(first + 2 * pair + 1)] < common[pair]
         skipped = left_out[row] if rare else pairs
         clicked = tried = 0.0
         for pair in range(pairs):  # summing the others, not subtracting its own, leaves no trace of a label

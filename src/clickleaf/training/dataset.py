@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from clickleaf.config.training import Config
@@ -20,6 +21,7 @@ from clickleaf.runtime.arrays import F32, F64, Array
 from clickleaf.trees.growing import TreeRows
 
 _PIECE_ROWS, _KEPT_BYTES = 8192, 150 << 20
+_PARTS = 5
 
 
 class Dataset(NamedTuple):
@@ -90,6 +92,16 @@ class DatasetBuilder:
         if self.fresh:
             return Dataset(batch, None if matrix is None else with_readings(matrix, batch))
         return Dataset(self.in_period(batch), matrix)
+
+    def cross_validation(self, batch: Batch) -> Iterator[tuple[Dataset, Dataset]]:
+        """Splits of counted rows. A split's held-out rows are in none of its codes, or trees would gain from noise."""
+        assert self.treatments
+        folds = self.folds.of(batch)
+        parts = folds % _PARTS if np.ptp(folds % _PARTS) else np.arange(len(batch)) % 2
+        for held_out in (parts == part for part in np.unique(parts)):
+            rates = self.treatments.rates.without(np.setdiff1d(folds[held_out], folds[~held_out]).astype(np.int64))
+            builder = replace(self, treatments=msgspec.structs.replace(self.treatments, rates=rates))
+            yield builder.dataset(batch.take(~held_out)), builder.dataset(batch.take(held_out), out_of_fold=False)
 
     def examples(self, head: Head, encoder: Encoder, batch: Batch) -> Examples:
         return head.examples(*self.dataset(sampling.as_configured(batch, self.config)), encoder)

@@ -1,5 +1,7 @@
 """The third stage: fitting on the training rows, and choosing by the validation rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -51,7 +53,8 @@ def _search_head(
         imported = imported_head(data.schema, config.forest)
         plan = HeadPlan(imported if recipe.from_base else replace(imported, forest_weight=0.0))
     elif recipe.trees:
-        plan, blended = _search_base(features, network, features.model.matrix_variables(fresh), train, validation)
+        variables, splits = features.model.matrix_variables(fresh), builder.cross_validation(train_rows)
+        plan, blended = _search_base(features, network, variables, train, validation, splits)
     head = plan.trial  # its forest stands in for the members, which are only fitted later
     if network and plan.network_weight:
         head = replace(head, forest_weight=1 - plan.network_weight, members=[Member(network, plan.network_weight)])
@@ -70,11 +73,12 @@ def _search_base(
     variables: list[Variable],
     train: Dataset,
     validation: Dataset,
+    splits: Iterable[tuple[Dataset, Dataset]],
 ) -> tuple[HeadPlan, F64]:
     """The trees and their blend. With what the members add to the validation logits, in the trial forest's place."""
     data, bias = features.data, features.bias
     config, recipe, small = data.config, recipe_for(data.config), _is_small(data, variables)
-    parameters, forest = tree_search.search(config, data.folds, train, validation, bias, variables, small)
+    parameters, forest = tree_search.search(config, splits, train, validation, bias, variables, small)
     assert validation.matrix is not None
     of_forest, tried = forest.route(validation.matrix, 0)[0], []
     if recipe.members and can_validate(validation.batch):

@@ -1,11 +1,11 @@
 """Choosing how a head's trees grow, and how many there are."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from clickleaf.config.training import Config
-from clickleaf.features.folds import Folds
 from clickleaf.features.variables import Variable, coarse
 from clickleaf.metrics import log_loss
 from clickleaf.runtime import parallel
@@ -23,20 +23,21 @@ _CLOSE, _FEW_ROWS = 1.01, 50_000
 
 def search(
     config: Config,
-    folds: Folds,
+    splits: Iterable[tuple[Dataset, Dataset]],
     train: Dataset,
     validation: Dataset,
     bias: float,
     variables: list[Variable],
     small: bool,
 ) -> tuple[TreeParameters, Forest]:
-    """The recipe's best parameters, and their forest. With too few validation rows, it cross-validates."""
+    """The recipe's best parameters, and their forest. With too few validation rows, it goes by the `splits`."""
     grower = Grower(train.tree_rows(bias), config.seed, parallel.thread_count(config.threads), coarse(variables))
     rows = validation.tree_rows(bias) if can_validate(validation.batch) else None
+    binned = [] if rows else [(grower.binned(a.tree_rows(bias)), grower.binned(b.tree_rows(bias))) for a, b in splits]
 
     def trial(parameters: TreeParameters) -> tuple[float, TreeParameters, Forest]:
         if rows is None:
-            count, loss = grower.cross_validate(parameters, folds.of(train.batch))
+            count, loss = grower.cross_validate(parameters, binned)
             return loss, parameters, grower.grow(parameters, config.trees or count)
         forest = grower.grow(_slowed(parameters, config.trees) if config.trees else parameters, config.trees, rows)
         return _loss(forest, rows), parameters, forest

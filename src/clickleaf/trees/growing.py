@@ -10,7 +10,7 @@ import numpy as np
 
 from clickleaf.metrics import LOGIT_LIMIT, observed
 from clickleaf.runtime import parallel, progress
-from clickleaf.runtime.arrays import F32, F64, I64, U8, Array, allocate
+from clickleaf.runtime.arrays import F32, F64, I64, Array, allocate
 from clickleaf.runtime.tasks import share_tasks
 from clickleaf.trees import boosting
 from clickleaf.trees.bins import BINS, binned, find_edges
@@ -77,30 +77,23 @@ class Grower:
         """Machines that each have some of the rows share their `edges`, and grow the same trees."""
         self.seed, self.threads, self.summed = seed, threads, summed
         self.edges = find_edges(rows.matrix, coarse, threads) if edges is None else edges
-        self.learned = self._binned(rows)
+        self.learned = self.binned(rows)
         self.rows = len(rows.base)
 
-    def _binned(self, rows: TreeRows) -> TreeRows:
+    def binned(self, rows: TreeRows) -> TreeRows:
         return rows._replace(matrix=binned(rows.matrix, self.edges, self.threads))  # type: ignore[arg-type]
 
     def grow(self, parameters: TreeParameters, trees: int | None, held_out: TreeRows | None = None) -> Forest:
         """Without a count of `trees`, as many as do best on `held_out`."""
-        watched = None if trees or held_out is None else self._binned(held_out)
+        watched = None if trees or held_out is None else self.binned(held_out)
         booster = _Booster(self, parameters, self.learned, watched)
         with progress.task("Growing trees", trees) as advance:
             count = len(_boost([booster], trees or MOST_TREES, _patience(parameters) if watched else None, advance))
         return Forest(Trees.of([tree for tree in booster.trees[:count] if len(tree.feature)], [], len(self.edges)))
 
-    def cross_validate(self, parameters: TreeParameters, folds: U8) -> tuple[int, float]:
-        """The best count of trees and its loss, where a held-out tenth would be too few rows to tell.
-
-        `folds` are those of the rows' codes. Split otherwise, trees would gain by telling a row's fold from its codes.
-        """
-        parts = folds % 5 if len(np.unique(folds % 5)) > 1 else np.arange(self.rows) % 2
-        boosters = [
-            _Booster(self, parameters, self.learned.take(parts != n), self.learned.take(parts == n))
-            for n in np.unique(parts)
-        ]
+    def cross_validate(self, parameters: TreeParameters, splits: list[tuple[TreeRows, TreeRows]]) -> tuple[int, float]:
+        """The best count of trees and its loss, over `binned` pairs of learned and held-out rows."""
+        boosters = [_Booster(self, parameters, *split) for split in splits]
         with progress.task("Choosing how many trees to grow") as advance:
             curve = _boost(boosters, _MOST_VALIDATED_TREES, _patience(parameters), advance)
         count = 1 + int(np.argmax(curve <= curve[-1] + 1 / self.rows))  # the last nat gained is mostly luck
