@@ -10,6 +10,7 @@ from helpers import make_log, state_of
 
 import clickleaf
 from clickleaf import InputError
+from clickleaf.data.readers import parquet
 from clickleaf.data.storage import partition
 from clickleaf.training import checkpoints, single_pass, train
 
@@ -25,6 +26,7 @@ from clickleaf.training import checkpoints, single_pass, train
 )
 def test_training_resumes_to_the_same_model(options, long_log, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(partition, "PARTITION_ROWS", 20_000)
+    monkeypatch.setattr(parquet, "rows_per_chunk", lambda columns: 5000)
     monkeypatch.setattr(single_pass, "OPENING_ROWS", 10_000)
     monkeypatch.setattr(single_pass, "_HELD_OUT_ROWS", 40_000)
     monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
