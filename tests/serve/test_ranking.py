@@ -1,5 +1,7 @@
 """Scoring and ordering, without HTTP."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,12 @@ from helpers import timed
 from servers import CONTEXT, records
 
 import clickleaf
+from clickleaf.data.json_rows import JsonRows
 from clickleaf.learners import LEARNERS
 from clickleaf.model import file
 from clickleaf.model.click_model import ClickModel
 from clickleaf.serve.catalog import Catalog
-from clickleaf.serve.messages import Range, Rank
+from clickleaf.serve.messages import Range, Rank, decoder_of
 from clickleaf.serve.ranking import Ranker
 
 
@@ -69,3 +72,13 @@ def test_the_cascade_and_its_filter(model, tmp_path):
     assert best(candidates=[5, "6", {"item_id": 7, "bid": 1000}])[0] == 7
     with pytest.raises(clickleaf.InputError, match="no item '99999'"):
         best(candidates=[99_999])
+
+
+def test_candidates_that_stay_json_rank_and_log_as_their_dicts(model, later):
+    rows = json.loads(later[:200].drop(columns=["click", "true_p"]).to_json(orient="records"))
+    context, ranker = [dict([row.popitem()]) for row in rows].pop(), Ranker(model, "")
+    candidates = [{"item_id": n, "bid": n % 7 or None} | row for n, row in enumerate(rows)]
+    request = decoder_of(Rank)(json.dumps({"context": context, "candidates": candidates, "top": 5}).encode())
+    assert isinstance(request.candidates, JsonRows)
+    ranked, expected = ranker.rank(request, False), ranker.rank(Rank(None, context, candidates, top=5), False)
+    assert ranked.items == expected.items and ranked.features(3) == expected.features(3)

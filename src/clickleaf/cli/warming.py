@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,9 @@ def _live(log: pa.Table, folder: Path) -> None:
 def _serving(log: pa.Table, folder: Path) -> None:
     model, rows = clickleaf.load(folder / "model"), _plain(log).drop_columns("time")[:40].to_pylist()
     assert isinstance(model, ClickModel)
+    assert model.steady.forest is not None
+    for count, precision in product((1, 2), (np.float32, np.float64)):
+        model.steady.forest.predict(np.zeros((count, model.steady.forest.trees.features), precision))
     write_tables([pa.table({"item_id": range(40), "price": log["price"][:40]})], folder / "catalog.csv")
     ranker = Ranker(model.snapshot(), "", Catalog(str(folder / "catalog.csv")), shortlist=10)
     ranker.rank(Rank(context=rows[0]), explore=False)
