@@ -36,12 +36,12 @@ lock:
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# CatBoost, Vowpal Wabbit, YDF and ONNX Runtime have no build for Python 3.15, and lleaves' llvmlite none for 3.14.
+# CatBoost, Vowpal Wabbit, YDF and ONNX Runtime have no build for Python 3.15. lleaves and vtreat need older libraries.
 .peers/.installed: benchmarks/requirements.txt benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .peers/ours
 	.peers/ours/bin/pip install --quiet --constraint constraints.txt --editable '.[test]' --requirement benchmarks/requirements.txt
 	python3.14 -m venv .peers/others
 	.peers/others/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
-	python3.13 -m venv .peers/lleaves
-	.peers/lleaves/bin/pip install --quiet lleaves 'llvmlite<0.45'
+	python3.13 -m venv .peers/older
+	.peers/older/bin/pip install --quiet lleaves 'llvmlite<0.45' vtreat==1.3.1 'scikit-learn<1.10'
 	touch $@

@@ -5,7 +5,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-from harness import HERE, LLEAVES_PYTHON, fastest, main, peer, ratio, run, scratch
+from harness import HERE, OLDER_PYTHON, fastest, main, peer, ratio, run, scratch
 
 from clickleaf import Forest
 
@@ -38,7 +38,7 @@ def paper_shape() -> None:
     np.save(rows, x)
     np.save(labels, y)
     lines = run(*peer("tree_runtimes", model, rows, labels, *COUNTS)).output.splitlines()[-2:]
-    lines.append(run(LLEAVES_PYTHON, HERE / "peers" / "compiled_trees.py", model, rows, *COUNTS).output)
+    lines.append(run(OLDER_PYTHON, HERE / "peers" / "compiled_trees.py", model, rows, *COUNTS).output)
     for name, line in zip(("ONNX Runtime", "YDF", "lleaves"), lines, strict=True):
         times[name] = list(map(float, line.split()))
     ours = times.pop("clickleaf")

@@ -13,7 +13,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CLICKLEAF = (sys.executable, "-m", "clickleaf")
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".peers/others/bin/python")
-LLEAVES_PYTHON = os.environ.get("LLEAVES_PYTHON", HERE.parent / ".peers/lleaves/bin/python")
+OLDER_PYTHON = os.environ.get("OLDER_PYTHON", HERE.parent / ".peers/older/bin/python")
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt, ">": operator.gt}
 misses: list[str] = []
 
