@@ -130,7 +130,7 @@ class Ranker:
             order, propensities = self._thompson(batch, logits, worth, top)
         else:
             order, propensities = np.argsort(-(worth + _LEAST_BID) * p, kind="stable")[:top], np.ones(top)
-        items = list(map(Item, candidates.ids(order), p[order].tolist(), (worth * p)[order].tolist(), strict=False))
+        items = list(map(Item, candidates.ids(order), p[order].tolist(), (worth * p)[order].tolist(), strict=True))
         for name, column in figures.items():
             for item, figure in zip(items, column[order].tolist(), strict=True):
                 setattr(item, name, figure)

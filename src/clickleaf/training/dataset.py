@@ -21,7 +21,7 @@ from clickleaf.runtime.arrays import F32, F64, Array
 from clickleaf.trees.growing import TreeRows
 
 _PIECE_ROWS, _KEPT_BYTES = 8192, 150 << 20
-_PARTS = 5
+_PARTS = 5  # of a cross-validation
 
 
 class Dataset(NamedTuple):
