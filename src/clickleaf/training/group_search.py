@@ -162,7 +162,8 @@ def _doubtful(evidence: list[_Evidence], kept_size: float) -> str | None:
 
 
 def _examine(schema: Schema, partitions: PartitionedLog, candidates: list[Grouping]) -> list[_Evidence]:
-    parts = zip(*partitions.each(partial(_gather, schema, candidates, _ROWS / partitions.rows)), strict=True)
+    gather = partial(_gather, schema, candidates, _ROWS / partitions.rows)
+    parts = zip(*partitions.each(gather, schema.config.threads), strict=True)
     rows = (_Rows._make(map(np.concatenate, zip(*part, strict=True))) for part in parts)
     pairs = zip(candidates, rows, strict=True)
     return list(

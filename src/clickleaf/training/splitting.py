@@ -73,7 +73,7 @@ def folds_for(schema: Schema, partitions: PartitionedLog, sample: Batch) -> Fold
 
 
 def _draw(sampling: SamplingPlan, config: Config, partitions: PartitionedLog) -> Batch:
-    return Batch.concatenate(list(partitions.each(partial(sampling.draw, config))))
+    return Batch.concatenate(list(partitions.each(partial(sampling.draw, config), config.threads)))
 
 
 def split(sample: Batch, folds: Folds) -> tuple[Batch, Batch]:

@@ -98,10 +98,10 @@ class PartitionedLog:
         size -= size % parallelism if size > parallelism else 0
         return [replace(self, refs=self.refs[start : start + size]) for start in range(0, len(self.refs), size)]
 
-    def each[Result](self, function: Callable[[Batches], Result]) -> Iterator[Result]:
-        """The function of each partition, in order."""
+    def each[Result](self, function: Callable[[Batches], Result], threads: int | None = 1) -> Iterator[Result]:
+        """The function of each partition, in order. A cluster has its own `threads`."""
         if not self.executor.remote:
-            return parallel.in_order(lambda part: _of_partition(function, part.partition), self.refs, None)
+            return parallel.in_order(lambda part: _of_partition(function, part.partition), self.refs, threads)
         return self.executor.in_order(_of_partition, ((function, part.partition) for part in self.refs))
 
     def shares(self, workers: int) -> dict[int, list[PartitionRef]]:
